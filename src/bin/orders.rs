@@ -1,0 +1,25 @@
+//! The Lambda function.
+
+use std::{convert::Infallible, process::ExitCode};
+
+use idempost::{
+    BoxError,
+    orders::{Orders, client_from_env},
+};
+
+// Lambda hands a process one request at a time, so more threads would only cost start-up and memory.
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let Err(error) = run().await else {
+        return ExitCode::SUCCESS;
+    };
+    eprintln!("orders: {error}");
+    ExitCode::FAILURE
+}
+
+async fn run() -> Result<(), BoxError> {
+    let orders =
+        &Orders::from_variables(client_from_env().await?, |name| std::env::var(name).ok())?;
+    let handler = |request| async move { Ok::<_, Infallible>(orders.handle(request).await) };
+    lambda_http::run(lambda_http::service_fn(handler)).await
+}

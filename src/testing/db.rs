@@ -1,0 +1,109 @@
+//! A database with tables of its own for one test.
+
+use std::sync::Mutex;
+
+use aws_sdk_dynamodb::{Client, types::AttributeValue};
+use uuid::Uuid;
+
+use super::{Wire, engine};
+use crate::{Idempotency, Item};
+
+/// A database for one test: the embedded engine, or the plain-HTTP server that
+/// `IDEMPOST_TEST_ENDPOINT` names, from which its tables are removed when it is dropped.
+pub struct TestDb {
+    url: String,
+    wire: Wire,
+    client: Client,
+    /// Bypasses the wire, so that a test's own set-up and checks meet no faults.
+    direct: Client,
+    to_remove: Option<Mutex<Vec<String>>>,
+}
+
+impl TestDb {
+    /// Starts the engine on the current tokio runtime, unless a server is named.
+    pub fn start() -> Self {
+        let named = std::env::var("IDEMPOST_TEST_ENDPOINT").ok().filter(|url| !url.is_empty());
+        let to_remove = named.as_ref().map(|_| Mutex::default());
+        let url = named.unwrap_or_else(|| {
+            let database = engine::Database::memory().expect("an engine in memory");
+            engine::serve(database, ([127, 0, 0, 1], 0).into()).expect("a free port on loopback")
+        });
+        let wire = Wire::new(engine::connector());
+        let client = engine::client(&url, wire.clone());
+        Self { direct: engine::client(&url, engine::connector()), url, wire, client, to_remove }
+    }
+
+    /// The server's URL.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// A client for the code under test. Its calls go over the [`wire`](Self::wire).
+    pub fn client(&self) -> Client {
+        self.client.clone()
+    }
+
+    /// Where faults and races are arranged.
+    pub fn wire(&self) -> &Wire {
+        &self.wire
+    }
+
+    /// Creates a table with these string keys (partition, then sort if any), and gives its unique name.
+    pub async fn table(&self, keys: &[&str]) -> String {
+        let name = format!("idempost-test-{}", Uuid::new_v4());
+        if let Some(tables) = &self.to_remove {
+            tables.lock().unwrap().push(name.clone());
+        }
+        if let Err(error) = engine::create_table(&self.direct, &name, keys).await {
+            panic!("cannot create a table at {}: {error:?}", self.url);
+        }
+        self.wire.know_table(&name, keys);
+        name
+    }
+
+    /// An [`Idempotency`] with a new record table, whose log lines the test harness captures.
+    pub async fn idempotency(&self) -> Idempotency {
+        let idempotency = Idempotency::new(self.client(), self.table(&["pk"]).await);
+        idempotency.log_to(|line| println!("{}", line.to_emf()))
+    }
+
+    /// Writes an item, past any faults.
+    pub async fn put(
+        &self,
+        table: &str,
+        item: impl IntoIterator<Item = (impl Into<String>, AttributeValue)>,
+    ) {
+        let item = item.into_iter().map(|(name, value)| (name.into(), value)).collect();
+        self.direct
+            .put_item()
+            .table_name(table)
+            .set_item(Some(item))
+            .send()
+            .await
+            .expect("PutItem");
+    }
+
+    /// Every item of a table, past any faults.
+    pub async fn items(&self, table: &str) -> Vec<Item> {
+        let pages = self.direct.scan().table_name(table).consistent_read(true).into_paginator();
+        pages.items().send().try_collect().await.expect("Scan")
+    }
+}
+
+impl Drop for TestDb {
+    fn drop(&mut self) {
+        let Some(tables) = self.to_remove.take() else { return };
+        let client = engine::client(&self.url, engine::connector());
+        let remove = async move {
+            for table in tables.into_inner().unwrap_or_default() {
+                if let Err(error) = client.delete_table().table_name(&table).send().await {
+                    eprintln!("cannot remove table {table}: {error}");
+                }
+            }
+        };
+        // On a thread of its own, because the test's runtime may not block.
+        let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let _ =
+            std::thread::spawn(move || runtime().map(|runtime| runtime.block_on(remove))).join();
+    }
+}
