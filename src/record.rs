@@ -92,7 +92,10 @@ impl Record {
         *response.headers_mut() = read(&fields, "headers", |lines| {
             let header = |line: &AttributeValue| {
                 let (name, value) = line.as_s().ok()?.split_once(':')?;
-                Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?))
+                Some((
+                    HeaderName::try_from(name).ok()?,
+                    HeaderValue::from_bytes(value.as_bytes()).ok()?,
+                ))
             };
             lines.as_l().ok()?.iter().map(header).collect()
         })?;

@@ -22,7 +22,8 @@ pub use wire::{Fault, Reply, Wire};
 
 /// A POST to `path` from `user`, with `key` as its `Idempotency-Key`.
 pub fn post(path: &str, user: &str, key: impl ToString, body: impl Into<Body>) -> Request {
-    let request = lambda_http::http::Request::post(path).header("idempotency-key", key.to_string());
+    let request = lambda_http::http::Request::post(path)
+        .header("idempotency-key", key.to_string().into_bytes());
     through_gateway(request.body(body.into()).expect("a valid path and key"), Some(user))
 }
 

@@ -100,7 +100,8 @@ impl Wire {
     /// missed, and from then on [models conflicts](Self::model_conflicts).
     pub fn race(&self, callers: usize) {
         self.0.conflicts.duration.lock().unwrap().get_or_insert(Duration::from_millis(5));
-        self.state().start_line = vec![Arc::new(Barrier::new(callers)); callers];
+        let barrier = Arc::new(Barrier::new(callers));
+        self.state().start_line = vec![barrier; callers];
     }
 
     /// Makes each transaction hold its items for `duration`. As on AWS, one that meets another is

@@ -1,0 +1,236 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Transform: AWS::Serverless-2016-10-31
+Description: POST /orders that a client can retry without creating a second order
+
+Parameters:
+  JwtIssuer:
+    Type: String
+    Default: ""
+    Description: Your tokens' issuer URL. Leave it and the audience empty to get a new Cognito user pool.
+  JwtAudience:
+    Type: String
+    Default: ""
+    Description: Your tokens' audience or client id.
+  Architecture:
+    Type: String
+    Default: x86_64
+    AllowedValues: [x86_64, arm64]
+  AllowedOrigins:
+    Type: String
+    Default: ""
+    AllowedPattern: "^(https?://[^,*/ ]+(,https?://[^,*/ ]+)*)?$"
+    Description: Origins whose pages may call the API, separated by commas. Empty allows none.
+  AlarmTopicArn:
+    Type: String
+    Default: ""
+    Description: An SNS topic to notify when an alarm fires.
+  RetryWindowHours:
+    Type: Number
+    Default: 24
+    MinValue: 1
+    Description: How long clients are told that they may retry.
+  RetentionHours:
+    Type: Number
+    Default: 168
+    MinValue: 2
+    Description: How long records are kept. Must exceed the retry window.
+  IdempotencyLookup:
+    Type: String
+    Default: first
+    AllowedValues: [first, skip]
+  RequestsPerSecond:
+    Type: Number
+    Default: 100
+    MinValue: 1
+    Description: The throttle on each route, and its burst.
+
+Rules:
+  IssuerAndAudienceGoTogether:
+    Assertions:
+      - AssertDescription: Give both JwtIssuer and JwtAudience, or neither.
+        Assert: !Or
+          - !And [!Equals [!Ref JwtIssuer, ""], !Equals [!Ref JwtAudience, ""]]
+          - !And [!Not [!Equals [!Ref JwtIssuer, ""]], !Not [!Equals [!Ref JwtAudience, ""]]]
+
+Conditions:
+  CreatePool: !Equals [!Ref JwtIssuer, ""]
+  HasOrigins: !Not [!Equals [!Ref AllowedOrigins, ""]]
+  HasTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
+
+Resources:
+  OrdersFunction:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: rust-cargolambda
+      BuildProperties:
+        Binary: orders
+    Properties:
+      CodeUri: .
+      Handler: bootstrap
+      Runtime: provided.al2023
+      Architectures: [!Ref Architecture]
+      MemorySize: 128
+      # Well below the gateway's 30 s, so that the function's own 503 is what clients see.
+      Timeout: 5
+      LoggingConfig:
+        LogGroup: !Ref OrdersLogs
+      Environment:
+        Variables:
+          ORDERS_TABLE: !Ref OrdersTable
+          IDEMPOTENCY_TABLE: !Ref IdempotencyTable
+          RETRY_WINDOW_HOURS: !Ref RetryWindowHours
+          RETENTION_HOURS: !Ref RetentionHours
+          IDEMPOTENCY_LOOKUP: !Ref IdempotencyLookup
+          METRICS_NAMESPACE: !Sub idempost/${AWS::StackName}
+          # `sam local` passes on only the variables that are declared. Empty counts as unset.
+          AWS_ENDPOINT_URL_DYNAMODB: ""
+      Policies:
+        - Version: "2012-10-17"
+          Statement:
+            - Effect: Allow
+              Action: dynamodb:GetItem
+              Resource: [!GetAtt OrdersTable.Arn, !GetAtt IdempotencyTable.Arn]
+            # A transaction is authorised by the actions within it.
+            - Effect: Allow
+              Action: dynamodb:PutItem
+              Resource: [!GetAtt OrdersTable.Arn, !GetAtt IdempotencyTable.Arn]
+              Condition:
+                ForAnyValue:StringEquals:
+                  dynamodb:EnclosingOperation: [TransactWriteItems]
+      Events:
+        CreateOrder:
+          Type: HttpApi
+          Properties: { ApiId: !Ref Api, Method: POST, Path: /orders }
+        GetOrder:
+          Type: HttpApi
+          Properties: { ApiId: !Ref Api, Method: GET, Path: "/orders/{orderId}" }
+
+  Api:
+    Type: AWS::Serverless::HttpApi
+    Properties:
+      FailOnWarnings: true
+      Auth:
+        DefaultAuthorizer: Jwt
+        Authorizers:
+          Jwt:
+            IdentitySource: $request.header.Authorization
+            JwtConfiguration:
+              issuer: !If [CreatePool, !GetAtt UserPool.ProviderURL, !Ref JwtIssuer]
+              audience: [!If [CreatePool, !Ref UserPoolClient, !Ref JwtAudience]]
+      DefaultRouteSettings:
+        ThrottlingRateLimit: !Ref RequestsPerSecond
+        ThrottlingBurstLimit: !Ref RequestsPerSecond
+      CorsConfiguration:
+        # The list may not be empty, and no page is served from a .invalid name.
+        AllowOrigins: !If [HasOrigins, !Split [",", !Ref AllowedOrigins], ["https://none.invalid"]]
+        AllowMethods: [GET, POST]
+        AllowHeaders: [Authorization, Content-Type, Idempotency-Key]
+        ExposeHeaders: [Idempotency-Expires, Idempotent-Replayed, Location, Retry-After, Allow]
+        MaxAge: 3600
+
+  OrdersTable:
+    Type: AWS::DynamoDB::Table
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      BillingMode: PAY_PER_REQUEST
+      AttributeDefinitions: [{ AttributeName: pk, AttributeType: S }]
+      KeySchema: [{ AttributeName: pk, KeyType: HASH }]
+      PointInTimeRecoverySpecification: { PointInTimeRecoveryEnabled: true }
+
+  # Kept like the orders: without its record, a retry makes a second order.
+  IdempotencyTable:
+    Type: AWS::DynamoDB::Table
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      BillingMode: PAY_PER_REQUEST
+      AttributeDefinitions: [{ AttributeName: pk, AttributeType: S }]
+      KeySchema: [{ AttributeName: pk, KeyType: HASH }]
+      PointInTimeRecoverySpecification: { PointInTimeRecoveryEnabled: true }
+      TimeToLiveSpecification: { AttributeName: expiresAt, Enabled: true }
+
+  # Kept too: orders belong to this pool's issuer and users.
+  UserPool:
+    Type: AWS::Cognito::UserPool
+    Condition: CreatePool
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      AdminCreateUserConfig: { AllowAdminCreateUserOnly: true }
+
+  UserPoolClient:
+    Type: AWS::Cognito::UserPoolClient
+    Condition: CreatePool
+    Properties:
+      UserPoolId: !Ref UserPool
+      ExplicitAuthFlows: [ALLOW_USER_PASSWORD_AUTH, ALLOW_USER_SRP_AUTH, ALLOW_REFRESH_TOKEN_AUTH]
+      PreventUserExistenceErrors: ENABLED
+
+  OrdersLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      RetentionInDays: 30
+
+  # A 500 or a 503 is a successful invocation, so Lambda's own Errors metric never counts it.
+  DefectAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A request got a 500. Its log line has outcome "defect" and the cause.
+      Namespace: !Sub idempost/${AWS::StackName}
+      MetricName: attempts
+      Dimensions: [{ Name: outcome, Value: defect }]
+      Statistic: SampleCount
+      Period: 60
+      EvaluationPeriods: 1
+      Threshold: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  UnknownAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Requests got 503s in two minutes of five. Their log lines have outcome "unknown".
+      Namespace: !Sub idempost/${AWS::StackName}
+      MetricName: attempts
+      Dimensions: [{ Name: outcome, Value: unknown }]
+      Statistic: SampleCount
+      Period: 60
+      EvaluationPeriods: 5
+      DatapointsToAlarm: 2
+      Threshold: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  CrashAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The function failed to start, panicked or was killed.
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{ Name: FunctionName, Value: !Ref OrdersFunction }]
+      Statistic: Sum
+      Period: 60
+      EvaluationPeriods: 1
+      Threshold: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+Outputs:
+  ApiUrl:
+    Value: !GetAtt Api.ApiEndpoint
+  OrdersTable:
+    Value: !Ref OrdersTable
+  IdempotencyTable:
+    Value: !Ref IdempotencyTable
+  LogGroup:
+    Value: !Ref OrdersLogs
+  UserPoolId:
+    Condition: CreatePool
+    Value: !Ref UserPool
+  UserPoolClientId:
+    Condition: CreatePool
+    Value: !Ref UserPoolClient

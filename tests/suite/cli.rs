@@ -1,0 +1,245 @@
+//! `idempost serve` and `idempost inspect`, as processes.
+
+use std::{
+    io::{BufRead, BufReader},
+    path::Path,
+    process::{Child, ChildStdout, Command, Stdio},
+};
+
+use aws_sdk_dynamodb::Client;
+use futures_util::future::join_all;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Bytes;
+use hyper_util::{client::legacy, rt::TokioExecutor};
+use idempost::{Response, testing::engine};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::support::*;
+
+/// Nothing listens here, so a server that took its endpoint or proxy from the environment would fail.
+const NOWHERE: &str = "http://127.0.0.1:9";
+
+fn idempost(folder: &Path, arguments: &[&str]) -> Command {
+    let mut command =
+        lambda::command(env!("CARGO_BIN_EXE_idempost"), NOWHERE, "not-used", "not-used");
+    command.current_dir(folder).args(arguments);
+    command
+}
+
+/// The exit code, and all that was printed.
+fn finish(command: &mut Command) -> (i32, String) {
+    let output = command.output().unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+    )
+}
+
+struct Server {
+    process: Child,
+    output: BufReader<ChildStdout>,
+    url: String,
+}
+
+impl Server {
+    fn start(folder: &Path, arguments: &[&str]) -> Self {
+        let mut command = idempost(folder, arguments);
+        command.args(["--port", "0"]).env("HTTP_PROXY", NOWHERE).stdout(Stdio::piped());
+        let mut process = command.spawn().unwrap();
+        let output = BufReader::new(process.stdout.take().unwrap());
+        let mut server = Self { process, output, url: String::new() };
+        server.url = server.next_url();
+        server
+    }
+
+    fn line_with(&mut self, text: &str) -> String {
+        (&mut self.output).lines().map(Result::unwrap).find(|line| line.contains(text)).unwrap()
+    }
+
+    fn next_url(&mut self) -> String {
+        self.line_with("http://")
+            .split(' ')
+            .find(|word| word.starts_with("http://"))
+            .unwrap()
+            .into()
+    }
+
+    async fn order(&self, authorization: &str, key: impl ToString, body: &str) -> Response {
+        let request = hyper::Request::post(format!("{}/orders", self.url))
+            .header("authorization", authorization)
+            .header("idempotency-key", key.to_string())
+            .body(Full::new(Bytes::from(body.to_owned())));
+        let client = legacy::Client::builder(TokioExecutor::new()).build_http();
+        let (mut parts, body) = client.request(request.unwrap()).await.unwrap().into_parts();
+        parts.headers.remove("date");
+        Response::from_parts(parts, body.collect().await.unwrap().to_bytes().to_vec().into())
+    }
+}
+
+/// SIGKILL.
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+fn with_engine(folder: &Path) -> (Server, Client) {
+    let mut server = Server::start(folder, &["serve", "--engine-port", "0"]);
+    let client = engine::client(&server.next_url(), engine::connector());
+    (server, client)
+}
+
+async fn count(client: &Client, table: &str) -> i32 {
+    client.scan().table_name(table).send().await.unwrap().count
+}
+
+#[tokio::test]
+async fn orders_and_replays_survive_a_kill() {
+    let (folder, key) = (TempDir::new().unwrap(), key());
+    let mut server = Server::start(folder.path(), &[]);
+    assert!(server.line_with("curl").contains(&server.url));
+    let first = server.order("Bearer alice", key, A).await;
+    assert_created(&first);
+    assert!(server.line_with(&key.to_string()).contains(r#""outcome":"created""#));
+    assert_problem(&server.order("Basic alice", key, A).await, 401, "unauthenticated");
+    assert_problem(
+        &server.order("Bearer alice", key, &" ".repeat(1 << 21)).await,
+        413,
+        "request_too_large",
+    );
+    drop(server);
+
+    let (server, client) = with_engine(folder.path());
+    assert_replay(&server.order("bearer  alice", key, A).await, &first);
+    assert_eq!(count(&client, "OrdersTable").await, 1);
+}
+
+#[tokio::test]
+async fn two_servers_on_one_file_make_one_order_for_a_key() {
+    let folder = TempDir::new().unwrap();
+    let (one, client) = with_engine(folder.path());
+    let servers = [one, Server::start(folder.path(), &[])];
+    for _ in 0..10 {
+        let key = key();
+        let answers =
+            join_all(servers.iter().map(|server| server.order("Bearer alice", key, A))).await;
+        assert_eq!(answer(&answers[0]), answer(&answers[1]));
+    }
+    assert_eq!(count(&client, "OrdersTable").await, 10);
+}
+
+#[tokio::test]
+async fn expired_records_are_swept_and_their_orders_kept() {
+    let folder = TempDir::new().unwrap();
+    let (server, client) = with_engine(folder.path());
+    server.order("Bearer alice", key(), A).await;
+    let an_hour_ago = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() - 3600;
+    let expired = client.put_item().table_name("IdempotencyTable").item("pk", s("old"));
+    expired.item("expiresAt", n(an_hour_ago)).send().await.unwrap();
+    drop(server);
+
+    let (_server, client) = with_engine(folder.path());
+    let swept = async { while count(&client, "IdempotencyTable").await != 1 {} };
+    tokio::time::timeout(std::time::Duration::from_secs(20), swept).await.unwrap();
+    assert_eq!(count(&client, "OrdersTable").await, 1);
+}
+
+#[tokio::test]
+async fn a_data_file_of_the_first_release_still_replays() {
+    let folder = TempDir::new().unwrap();
+    std::fs::copy("tests/data/format-1.db", folder.path().join("idempost.db")).unwrap();
+    let (server, client) = with_engine(folder.path());
+    let replay = server.order("Bearer alice", "6f1c2a9e-3b7d-4e58-9a41-0c5d8e7f2b13", B).await;
+    assert!(is_replay(&replay));
+    let order = client
+        .get_item()
+        .table_name("OrdersTable")
+        .key("pk", s(json(&replay)["orderId"].as_str().unwrap()));
+    assert_eq!(order.send().await.unwrap().item.unwrap()["quantity"], n(2));
+}
+
+#[test]
+fn a_server_that_cannot_start_names_the_cause() {
+    let folder = TempDir::new().unwrap();
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let taken = taken.local_addr().unwrap().port().to_string();
+    let notes = "These are notes, and not a database.\n".repeat(40);
+    std::fs::write(folder.path().join("notes.txt"), &notes).unwrap();
+    for (arguments, cause) in [
+        (&["--port", &taken][..], "in use"),
+        (&["--port", "0", "--engine-port", &taken], "in use"),
+        (&["--port", "0", "--data", "notes.txt"], "not a valid SQLite database"),
+        (&["--port", "0", "--data", "missing/x.db"], "No such file"),
+        (&["--port", "0", "--data", "."], "directory"),
+    ] {
+        let (code, message) = finish(&mut idempost(folder.path(), arguments));
+        assert!(code == 2 && message.contains(cause), "{message}");
+    }
+    assert_eq!(std::fs::read_to_string(folder.path().join("notes.txt")).unwrap(), notes);
+}
+
+#[tokio::test]
+async fn inspect_tells_found_absent_and_failed_apart_and_changes_nothing() {
+    let (folder, key) = (TempDir::new().unwrap(), key());
+    let inspect = |actor: &str, more: &[&str]| {
+        finish(
+            idempost(folder.path(), &["inspect", "--actor", actor, "--key", &key.to_string()])
+                .args(more),
+        )
+    };
+    assert_eq!(inspect("jwt:local#alice", &[]).0, 2);
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+
+    let mut server = Server::start(folder.path(), &[]);
+    let created = server.order("Bearer alice", key, A).await;
+    let line: Value = serde_json::from_str(&server.line_with("outcome")).unwrap();
+    let actor = line["actor"].as_str().unwrap();
+    let (code, text) = inspect(actor, &[]);
+    assert!(
+        code == 0
+            && text.contains("stored")
+            && text.contains(str::from_utf8(created.body()).unwrap()),
+        "{text}"
+    );
+    drop(server);
+
+    let files = || {
+        ["idempost.db", "idempost.db-wal"]
+            .map(|name| std::fs::read(folder.path().join(name)).unwrap())
+    };
+    let before = files();
+    let report: Value = serde_json::from_str(&inspect(actor, &["--json"]).1).unwrap();
+    assert_eq!(
+        (&report["requestId"], &report["createdAt"]),
+        (&line["requestId"], &json(&created)["createdAt"])
+    );
+    assert_eq!(inspect("jwt:local#bob", &[]).0, 1);
+    assert_eq!(inspect(actor, &["--operation", "other"]).0, 1);
+    assert_eq!(inspect("alice", &[]).0, 2);
+    assert!(files() == before);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn inspect_reads_a_table_with_one_get() {
+    let (shop, key) = (Shop::open().await, key());
+    shop.instance_at(at(1_700_000_000))
+        .handle(idempost::testing::post("/orders", "alice", key, A))
+        .await;
+    let url = proxy::listen(shop.db.wire().clone(), shop.db.url()).await;
+    let inspect = |table: &str| {
+        let arguments =
+            ["inspect", "--actor", "jwt:local#alice", "--key", &key.to_string(), "--table", table];
+        finish(idempost(Path::new("."), &arguments).env("AWS_ENDPOINT_URL_DYNAMODB", &url))
+    };
+    shop.calls();
+    let (code, text) = inspect(&shop.records_table);
+    assert!(
+        code == 0 && text.contains("expired") && text.contains("2023-11-21T22:13:20Z"),
+        "{text}"
+    );
+    assert_eq!(shop.calls(), (1, 0));
+    let (code, text) = inspect("idempost-test-missing");
+    assert!(code == 2 && text.contains("ResourceNotFound"), "{text}");
+}

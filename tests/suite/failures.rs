@@ -1,0 +1,189 @@
+//! What each failure of DynamoDB is taken for.
+
+use aws_sdk_dynamodb::types::AttributeValue;
+use idempost::{
+    Lookup,
+    testing::{
+        Fault::{self, *},
+        Reply::{self, *},
+        post, through_gateway,
+    },
+};
+
+use crate::support::*;
+
+const CHECK_FAILED: &str = "ConditionalCheckFailed";
+
+/// The first calls meet these faults, in order.
+fn script<const N: usize>(shop: &Shop, faults: [Option<Fault>; N]) {
+    let mut faults = faults.into_iter();
+    shop.db.wire().inject(move |_| faults.next().flatten());
+}
+
+fn denied() -> Option<Fault> {
+    Some(Before(Error(400, "AccessDeniedException")))
+}
+
+fn busy() -> [Reply; 10] {
+    [
+        Cancelled(vec!["TransactionConflict", "None"]),
+        Cancelled(vec!["None", "ThrottlingError"]),
+        Cancelled(vec!["ProvisionedThroughputExceeded", CHECK_FAILED]),
+        Error(400, "ThrottlingException"),
+        Error(400, "ProvisionedThroughputExceededException"),
+        Error(400, "RequestLimitExceeded"),
+        Error(400, "TransactionConflictException"),
+        Error(400, "ExpiredTokenException"),
+        Error(429, "TooManyRequests"),
+        // The winner has gone again by the time that it is read.
+        Cancelled(vec![CHECK_FAILED, "None"]),
+    ]
+}
+
+fn unknown() -> [Reply; 5] {
+    [
+        Reset,
+        Error(500, "InternalServerError"),
+        Error(503, "ServiceUnavailable"),
+        Error(408, "RequestTimeout"),
+        Error(400, "TransactionInProgressException"),
+    ]
+}
+
+#[tokio::test]
+async fn a_lost_reply_is_settled_within_the_request_and_a_retry_replays() {
+    for lookup in LOOKUPS {
+        let (shop, key) = (Shop::with(lookup).await, key());
+        shop.db.wire().lose_next_reply();
+        let first = shop.order(key, A).await;
+        assert_created(&first);
+        assert_eq!(shop.calls().1, 1);
+        assert_replay(&shop.order(key, A).await, &first);
+        assert_eq!(shop.counts().await, (1, 1));
+        assert_eq!(shop.orders().await[0]["pk"], s(json(&first)["orderId"].as_str().unwrap()));
+    }
+}
+
+#[tokio::test]
+async fn a_busy_or_unknown_send_is_read_for_and_resent() {
+    for reply in busy().into_iter().chain(unknown()) {
+        let shop = Shop::open().await;
+        shop.db.wire().fail_next_transaction(Before(reply.clone()));
+        assert_created(&shop.order(key(), A).await);
+        assert_eq!((shop.calls(), shop.counts().await), ((2, 2), (1, 1)), "{reply:?}");
+        assert_eq!(shop.last_line()["attempts"], 2);
+    }
+}
+
+#[tokio::test]
+async fn a_defect_is_a_500_with_a_logged_cause_and_the_key_still_works() {
+    for (reply, cause) in [
+        (Cancelled(vec!["None", CHECK_FAILED]), "the condition of write 0 failed"),
+        (Cancelled(vec!["None", "ValidationError"]), "ValidationError"),
+        (Cancelled(vec!["TransactionConflict", "SomethingNew"]), "SomethingNew"),
+        (Cancelled(vec!["None", "None"]), "cancelled"),
+        (Cancelled(vec![]), "cancelled"),
+        (Error(400, "ValidationException"), "ValidationException"),
+        (Error(403, "AccessDeniedException"), "AccessDeniedException"),
+        (Error(400, "SomethingNew"), "SomethingNew"),
+    ] {
+        let (shop, key) = (Shop::open().await, key());
+        shop.db.wire().fail_next_transaction(Before(reply));
+        assert_problem(&shop.order(key, A).await, 500, "internal_error");
+        assert!(shop.last_cause().contains(cause), "{}", shop.last_cause());
+        assert_eq!((shop.calls().1, shop.counts().await), (1, (0, 0)));
+        assert_created(&shop.order(key, A).await);
+    }
+}
+
+#[tokio::test]
+async fn a_real_failure_on_the_orders_side_writes_neither_item() {
+    let (mut shop, key) = (Shop::open().await, key());
+    let right = shop.orders_table.clone();
+    let wrong_key = shop.db.table(&["id"]).await;
+    for broken in [wrong_key.clone(), "idempost-test-missing".into()] {
+        shop.orders_table = broken;
+        assert_problem(&shop.order(key, A).await, 500, "internal_error");
+        assert!(shop.records().await.is_empty() && shop.db.items(&wrong_key).await.is_empty());
+    }
+    shop.orders_table = right;
+    assert_created(&shop.order(key, A).await);
+    assert_eq!(shop.counts().await, (1, 1));
+}
+
+#[tokio::test]
+async fn a_defect_is_a_503_only_while_a_send_is_unsettled() {
+    let cases =
+        busy().map(|reply| (reply, 500)).into_iter().chain(unknown().map(|reply| (reply, 503)));
+    for (reply, status) in cases {
+        let shop = Shop::with(Lookup::Skip).await;
+        let first = Some(Before(reply.clone()));
+        script(&shop, [first.clone(), denied()]);
+        assert_eq!(shop.order(key(), A).await.status(), status, "{reply:?}, then a denied read");
+        script(&shop, [first, None, denied()]);
+        assert_eq!(shop.order(key(), A).await.status(), status, "{reply:?}, then a denied send");
+        assert_eq!(shop.counts().await, (0, 0));
+    }
+}
+
+#[tokio::test]
+async fn a_winner_that_is_not_returned_is_read_back() {
+    let (shop, key) = (Shop::with(Lookup::Skip).await, key());
+    let first = shop.order(key, A).await;
+    shop.db.wire().fail_next_transaction(Before(Cancelled(vec![CHECK_FAILED, "ValidationError"])));
+    assert_replay(&shop.order(key, A).await, &first);
+    assert_eq!(shop.counts().await, (1, 1));
+}
+
+#[tokio::test]
+async fn a_live_record_that_cannot_be_read_is_a_500_and_never_absent() {
+    for lookup in LOOKUPS {
+        let (shop, key) = (Shop::with(lookup).await, key());
+        shop.order(key, A).await;
+        let good = shop.records().await.remove(0);
+        for name in ["expiresAt", "idempost", "hash", "status", "headers", "body", "retryUntil"] {
+            let mut broken = good.clone();
+            let Some(AttributeValue::M(fields)) = broken.get_mut("idempost") else { panic!() };
+            fields.remove(name);
+            broken.remove(name);
+            shop.db.put(&shop.records_table, broken).await;
+            assert_problem(&shop.order(key, A).await, 500, "internal_error");
+            assert!(shop.last_cause().contains(name));
+        }
+        assert_eq!(shop.counts().await, (1, 1));
+
+        shop.db.put(&shop.records_table, [("pk", good["pk"].clone()), ("expiresAt", n(1))]).await;
+        assert_created(&shop.order(key, A).await);
+    }
+}
+
+#[tokio::test]
+async fn a_get_is_retried_like_any_read() {
+    let shop = Shop::open().await;
+    let created = shop.order(key(), A).await;
+    let path = format!("/{}", created.headers()["location"].to_str().unwrap());
+    let get =
+        || through_gateway(hyper::Request::get(&path).body(().into()).unwrap(), Some("alice"));
+    script(&shop, [Some(Before(Reset)), Some(Before(Error(400, "ThrottlingException")))]);
+    assert_eq!(shop.instance().handle(get()).await.body(), created.body());
+    script(&shop, [denied()]);
+    assert_problem(&shop.instance().handle(get()).await, 500, "internal_error");
+}
+
+#[tokio::test]
+async fn a_silent_or_throttling_database_gets_a_503_just_before_the_deadline() {
+    let shop = Shop::open().await;
+    tokio::time::pause();
+    for (reply, calls) in [(Hang, 3..15), (Error(400, "ThrottlingException"), 45..90)] {
+        shop.db.wire().inject(move |_| Some(Before(reply.clone())));
+        let response = shop.instance().handle(post("/orders", "alice", key(), A)).await;
+        assert_problem(&response, 503, "retry_with_same_key");
+        let line = shop.last_line();
+        assert!((9750.0..9752.0).contains(&line["durationMs"].as_f64().unwrap()), "{line}");
+        // One loop: the SDK adds no retries of its own.
+        let (reads, attempts) = (shop.calls().0, line["attempts"].as_u64().unwrap() as usize);
+        assert!(calls.contains(&reads) && reads == attempts, "{reads} reads: {line}");
+    }
+    tokio::time::resume();
+    assert_eq!(shop.counts().await, (0, 0));
+}

@@ -1,0 +1,123 @@
+//! Golden values. Users' tables hold these: if one changes, their retries duplicate or get 409s.
+//! The digests were computed from docs/format.md, without this crate.
+
+use aws_sdk_dynamodb::{
+    primitives::Blob,
+    types::AttributeValue::{B as Bytes, L, M},
+};
+use idempost::{Call, Commit, Item, testing::post};
+use serde::Serialize;
+use serde_json::{json, value::RawValue};
+use sha2::{Digest, Sha256};
+
+use crate::support::*;
+
+const KEY: &str = "6f1c2a9e-3b7d-4e58-9a41-0c5d8e7f2b13";
+const NOW: u64 = 1_798_884_000;
+
+fn item<const N: usize>(attributes: [(&str, aws_sdk_dynamodb::types::AttributeValue); N]) -> Item {
+    attributes.into_iter().map(|(name, value)| (name.into(), value)).collect()
+}
+
+fn body(id: &str) -> String {
+    format!(
+        r#"{{"orderId":"{id}","productId":"sku-1","quantity":2,"createdAt":"2027-01-02T10:00:00Z"}}"#
+    )
+}
+
+fn record(id: &str, request_id: &str) -> Item {
+    let hash =
+        hex::decode("61d4a64c6595f5bff1cba4cb2970a592150ab79d2afa9e5814d4fa3df6de1d2d").unwrap();
+    let fields = item([
+        ("format", n(1)),
+        ("actor", s("jwt:local#alice")),
+        ("operation", s("create-order")),
+        ("key", s(KEY)),
+        ("requestId", s(request_id)),
+        ("createdAt", s("2027-01-02T10:00:00Z")),
+        ("retryUntil", n(1_798_970_400)),
+        ("hash", Bytes(Blob::new(hash))),
+        ("status", n(201)),
+        (
+            "headers",
+            L(vec![s("content-type:application/json"), s(format!("location:orders/{id}"))]),
+        ),
+        ("body", s(body(id))),
+    ]);
+    item([
+        ("pk", s("idempost#8fbff0acb69389d5541b62c3d475bc580580b0269ce7df513d37a56980a2d6f9")),
+        ("expiresAt", n(1_799_488_800)),
+        ("idempost", M(fields)),
+    ])
+}
+
+#[tokio::test]
+async fn an_order_and_its_record_are_written_in_format_1() {
+    let shop = Shop::open().await;
+    let created = json(&shop.instance_at(at(NOW)).handle(post("/orders", "alice", KEY, B)).await);
+    let id = created["orderId"].as_str().unwrap();
+    assert_eq!(shop.records().await, [record(id, shop.last_line()["requestId"].as_str().unwrap())]);
+    let order = item([
+        ("pk", s(id)),
+        ("actorId", s("jwt:local#alice")),
+        ("productId", s("sku-1")),
+        ("quantity", n(2)),
+        ("createdAt", s("2027-01-02T10:00:00Z")),
+        ("idempotencyKey", s(KEY)),
+    ]);
+    assert_eq!(shop.orders().await, [order]);
+}
+
+#[tokio::test]
+async fn format_1_replays_and_so_does_a_later_format_that_adds_to_it() {
+    let shop = Shop::open().await;
+    let mut later = record("o-1", "r-1");
+    later.insert("new".into(), s("x"));
+    let Some(M(fields)) = later.get_mut("idempost") else { panic!() };
+    fields.extend(item([("format", n(2)), ("new", s("x"))]));
+    for stored in [record("o-1", "r-1"), later] {
+        shop.db.put(&shop.records_table, stored).await;
+        let replay = shop.instance_at(at(NOW + 60)).handle(post("/orders", "alice", KEY, B)).await;
+        assert!(is_replay(&replay));
+        assert_eq!((replay.status().as_u16(), replay.body()), (201, &body("o-1").into()));
+        assert_eq!(replay.headers()["location"], "orders/o-1");
+        assert_eq!(replay.headers()["idempotency-expires"], "Sun, 03 Jan 2027 10:00:00 GMT");
+    }
+    assert_eq!(shop.counts().await, (0, 1));
+}
+
+#[tokio::test]
+async fn the_token_is_pinned() {
+    let shop = Shop::open().await;
+    let work = |(), attempt: idempost::Attempt| async move {
+        Ok(Commit::new(response(200, attempt.token().to_string())))
+    };
+    let call = Call::from_lambda(&post("/", "alice", KEY, ""));
+    let token = shop.idempotency().operation("create-order").run(call, Ok(()), work).await;
+    assert_eq!(token.body(), &"8fbff0ac-b693-89d5-941b-62c3d475bc58".into());
+}
+
+#[tokio::test]
+async fn the_canonical_form_is_pinned() {
+    async fn assert_hashed_as(shop: &Shop, fields: impl Serialize + Clone, canonical: &str) {
+        let (operation, key) = (shop.idempotency().operation("any"), key());
+        let call = Call::from_lambda(&post("/", "alice", key, ""));
+        operation.run(call, Ok(fields), |_, _| async { Ok(Commit::new(response(204, ()))) }).await;
+        let actor = idempost::Actor::from_log("jwt:local#alice").unwrap();
+        let record =
+            operation.inspect(actor, key.to_string().parse().unwrap()).await.unwrap().unwrap();
+        assert_eq!(record.hash[..], Sha256::digest(canonical)[..], "{canonical}");
+    }
+    let shop = Shop::open().await;
+    assert_hashed_as(&shop, (), "null").await;
+    assert_hashed_as(&shop, (0, -0.0, 100, -1.50, 0.01_f32, 1e21), "[0,0,1e2,-15e-1,1e-2,1e21]")
+        .await;
+    let extremes =
+        "[18446744073709551615,-9223372036854775808,340282366920938463463374607431768211455]";
+    assert_hashed_as(&shop, (u64::MAX, i64::MIN, u128::MAX), extremes).await;
+    let nested = json!({"é": [null, true], "b": {"z": null}, "B": "\"\\/\n\u{1}é", "": false});
+    assert_hashed_as(&shop, nested, r#"{"":false,"B":"\"\\/\n\u0001é","b":{},"é":[null,true]}"#)
+        .await;
+    let raw = RawValue::from_string(r#"{ "b" : 1.0E+1, "\u0061" : "\u00e9" }"#.into()).unwrap();
+    assert_hashed_as(&shop, raw, r#"{"a":"é","b":1e1}"#).await;
+}
