@@ -1,0 +1,155 @@
+//! The engine behind TLS, with a meter for calls and capacity units.
+
+use std::{
+    path::PathBuf,
+    process::{Command, Stdio},
+    sync::{Arc, Mutex},
+};
+
+use aws_smithy_runtime_api::client::{
+    http::{HttpConnector, HttpConnectorFuture, SharedHttpConnector},
+    orchestrator::HttpRequest,
+};
+use http_body_util::BodyExt;
+use idempost::testing::engine::{self, Database};
+use serde_json::Value;
+use tokio::net::TcpListener;
+use tokio_rustls::{
+    TlsAcceptor,
+    rustls::{
+        ServerConfig,
+        crypto::ring,
+        pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    },
+};
+
+use crate::{contenders, proxy};
+
+pub const ORDERS: &str = "orders";
+pub const RECORDS: &str = "records";
+const SYSTEM_ROOTS: [&str; 2] =
+    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
+
+/// Serves `database` with both tables, and gives its URL.
+pub async fn serve(database: Database) -> String {
+    let url = engine::serve(database, ([127, 0, 0, 1], 0).into()).unwrap();
+    for table in [ORDERS, RECORDS] {
+        engine::create_table(&engine::client(&url, engine::connector()), table, &["pk"])
+            .await
+            .unwrap();
+    }
+    url
+}
+
+pub struct OverTls {
+    pub url: String,
+    pub authority: PathBuf,
+    /// The system's roots, and the authority.
+    pub roots: PathBuf,
+    pub meter: Meter,
+}
+
+pub async fn over_tls() -> OverTls {
+    let folder = std::path::absolute("target/bench").unwrap();
+    for certificate in [
+        "-keyout ca.key -out ca.pem -subj /CN=bench-authority -addext keyUsage=keyCertSign",
+        "-keyout server.key -out server.pem -subj /CN=localhost -CA ca.pem -CAkey ca.key \
+         -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE",
+    ] {
+        let arguments =
+            "req -x509 -newkey rsa:2048 -nodes -days 2".split(' ').chain(certificate.split(' '));
+        contenders::run(
+            Command::new("openssl").args(arguments).current_dir(&folder).stderr(Stdio::null()),
+        );
+    }
+    let (authority, roots) = (folder.join("ca.pem"), folder.join("roots.pem"));
+    let system =
+        SYSTEM_ROOTS.iter().find_map(|path| std::fs::read(path).ok()).expect("the system's roots");
+    std::fs::write(&roots, [system, std::fs::read(&authority).unwrap()].concat()).unwrap();
+
+    let chain = vec![CertificateDer::from_pem_file(folder.join("server.pem")).unwrap()];
+    let key = PrivateKeyDer::from_pem_file(folder.join("server.key")).unwrap();
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, which no contender needs")]
+    let config = ServerConfig::builder_with_provider(ring::default_provider().into());
+    let config = config
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(chain, key)
+        .unwrap();
+    let acceptor = TlsAcceptor::from(Arc::new(config));
+
+    let upstream = serve(Database::memory().unwrap()).await;
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("https://localhost:{}", listener.local_addr().unwrap().port());
+    let meter = Meter { database: engine::connector(), usage: Arc::default() };
+    let connector = meter.clone();
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            stream.set_nodelay(true).unwrap();
+            let (handshake, connector, upstream) =
+                (acceptor.accept(stream), connector.clone(), upstream.clone());
+            tokio::spawn(async move {
+                proxy::forward(handshake.await.unwrap(), connector, upstream).await
+            });
+        }
+    });
+    OverTls { url, authority, roots, meter }
+}
+
+#[derive(Debug, Default)]
+pub struct Usage {
+    pub calls: u32,
+    pub read_units: f64,
+    pub write_units: f64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Meter {
+    database: SharedHttpConnector,
+    /// `None` while requests are being timed, because metering alters them.
+    usage: Arc<Mutex<Option<Usage>>>,
+}
+
+impl Meter {
+    pub async fn measure<T>(&self, work: impl Future<Output = T>) -> Usage {
+        *self.usage.lock().unwrap() = Some(Usage::default());
+        work.await;
+        self.usage.lock().unwrap().take().unwrap()
+    }
+}
+
+impl HttpConnector for Meter {
+    fn call(&self, mut request: HttpRequest) -> HttpConnectorFuture {
+        if self.usage.lock().unwrap().is_none() {
+            return self.database.call(request);
+        }
+        let is_read = request.headers().get("x-amz-target").unwrap().ends_with("GetItem");
+        let mut body: Value = serde_json::from_slice(request.body().bytes().unwrap()).unwrap();
+        body["ReturnConsumedCapacity"] = "TOTAL".into();
+        *request.body_mut() = body.to_string().into();
+        request.headers_mut().remove("content-length");
+        let (response, usage) = (self.database.call(request), self.usage.clone());
+        HttpConnectorFuture::new(async move {
+            let mut response = response.await?;
+            let bytes = response.take_body().collect().await.unwrap().to_bytes();
+            let consumed =
+                serde_json::from_slice::<Value>(&bytes).unwrap()["ConsumedCapacity"].take();
+            let units = |consumed: &Value| consumed["CapacityUnits"].as_f64().unwrap();
+            let units = match &consumed {
+                // A failed write reports nothing, but is billed as if it had succeeded.
+                Value::Null => {
+                    body["TransactItems"].as_array().map_or(1.0, |items| 2.0 * items.len() as f64)
+                }
+                Value::Array(tables) => tables.iter().map(units).sum(),
+                table => units(table),
+            };
+            if let Some(usage) = usage.lock().unwrap().as_mut() {
+                usage.calls += 1;
+                *(if is_read { &mut usage.read_units } else { &mut usage.write_units }) += units;
+            }
+            *response.body_mut() = bytes.into();
+            Ok(response)
+        })
+    }
+}

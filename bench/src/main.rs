@@ -1,0 +1,62 @@
+//! Measurements that take too long for CI. docs/performance.md gives the method. Linux only.
+
+mod chart;
+mod compare;
+mod contenders;
+mod database;
+#[path = "../../tests/suite/support/lambda.rs"]
+mod lambda;
+mod measure;
+#[path = "../../tests/suite/support/proxy.rs"]
+mod proxy;
+mod soak;
+mod width;
+
+use std::path::{Path, PathBuf};
+
+use clap::{Parser, Subcommand};
+
+#[derive(Parser)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// The function against its peers, interleaved, over TLS. Needs Python, Node and openssl
+    Compare {
+        #[arg(long, default_value_t = 30)]
+        rounds: usize,
+        /// Another build of `orders` to enter, such as the one from `sam build`
+        #[arg(long, value_name = "BINARY")]
+        with: Vec<PathBuf>,
+        /// Only builds of `orders`, for tuning and profiling
+        #[arg(long)]
+        no_peers: bool,
+    },
+    /// The library and the local server on small and large inputs
+    Width,
+    /// Many requests through random faults and kills, and then an audit
+    Soak {
+        #[arg(long, default_value_t = 100_000)]
+        requests: usize,
+    },
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    std::env::set_current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("..")).unwrap();
+    std::fs::create_dir_all("target/bench").unwrap();
+    match Cli::parse().command {
+        Command::Compare { rounds, with, no_peers } => {
+            let mut contenders = contenders::builds(with);
+            if !no_peers {
+                contenders.extend(contenders::peers());
+            }
+            compare::run(rounds, contenders).await;
+        }
+        Command::Width => width::run().await,
+        Command::Soak { requests } => soak::run(requests).await,
+    }
+}
