@@ -34,6 +34,8 @@ struct Entry {
     command: Command,
     function: Function,
     cold: Timings,
+    /// The first orders and replays after a cold start.
+    young: [Timings; 2],
     warm: [Timings; 4],
 }
 
@@ -96,6 +98,18 @@ async fn settled_cpu(function: &mut Function) -> f64 {
     cpu_millis(&function.process)
 }
 
+/// Times a batch of each of the first kinds, one for each of `timings`.
+async fn batches(function: &mut Function, timings: &mut [Timings]) {
+    let mut orders: Vec<_> = (0..BATCH).map(|_| new_order()).collect();
+    for (kind, timing) in timings.iter_mut().enumerate() {
+        let before = settled_cpu(function).await;
+        for order in &mut orders {
+            timing.wall.0.push(send(function, kind, order).await);
+        }
+        timing.cpu.0.push((settled_cpu(function).await - before) / BATCH as f64);
+    }
+}
+
 impl Entry {
     fn kinds(&self) -> usize {
         if self.contender.is_ours { 4 } else { 3 }
@@ -107,19 +121,10 @@ impl Entry {
         send(&mut cold, 0, &mut new_order()).await;
         self.cold.wall.0.push(millis(start.elapsed()));
         self.cold.cpu.0.push(settled_cpu(&mut cold).await);
+        batches(&mut cold, &mut self.young).await;
         drop(cold);
-
-        let mut orders: Vec<_> = (0..BATCH).map(|_| new_order()).collect();
-        for kind in 0..self.kinds() {
-            let before = settled_cpu(&mut self.function).await;
-            for order in &mut orders {
-                self.warm[kind].wall.0.push(send(&mut self.function, kind, order).await);
-            }
-            self.warm[kind]
-                .cpu
-                .0
-                .push((settled_cpu(&mut self.function).await - before) / BATCH as f64);
-        }
+        let kinds = self.kinds();
+        batches(&mut self.function, &mut self.warm[..kinds]).await;
     }
 
     fn headline(&self) -> [f64; 4] {
@@ -140,6 +145,7 @@ pub async fn run(rounds: usize, contenders: Vec<Contender>) {
             command,
             function,
             cold: Timings::default(),
+            young: Default::default(),
             warm: Default::default(),
         });
     }
@@ -148,7 +154,7 @@ pub async fn run(rounds: usize, contenders: Vec<Contender>) {
         fastrand::shuffle(&mut order);
         for entry in order {
             if round == WARM_UP_ROUNDS {
-                (entry.cold, entry.warm) = Default::default();
+                (entry.cold, entry.young, entry.warm) = Default::default();
             }
             entry.round().await;
         }
@@ -183,6 +189,11 @@ fn report(entries: &[Entry]) {
         println!(
             "| {name} | {cold:.2} | {new:.3} | {replay:.3} | {peak:.1} | {wall:.1} | {size:.1} |"
         );
+    }
+
+    table(&["In a new process", "First 100 orders, CPU, ms", "First 100 replays, CPU, ms"]);
+    for Entry { contender, young: [new, replay], .. } in entries {
+        println!("| {} | {:.3} | {:.3} |", contender.name, new.cpu.median(), replay.cpu.median());
     }
 
     if entries.iter().all(|entry| entry.contender.is_ours) {

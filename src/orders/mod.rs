@@ -1,6 +1,5 @@
 //! The order endpoint, `POST /orders` and `GET /orders/{orderId}`, on the public API alone.
 
-mod aws;
 mod order;
 mod settings;
 
@@ -13,7 +12,6 @@ use lambda_http::{
 };
 use uuid::Uuid;
 
-pub use aws::client_from_env;
 use order::{NewOrder, Order};
 
 /// The operation under which orders' keys are stored.

@@ -29,15 +29,6 @@ pub(super) fn read(
         variable(name).map_or(Ok(default), parse).map(|hours| Duration::from_secs(3600) * hours)
     };
 
-    // `sam local` passes on the developer's real credentials.
-    let endpoint = variable("AWS_ENDPOINT_URL_DYNAMODB").or_else(|| variable("AWS_ENDPOINT_URL"));
-    if variable("AWS_SAM_LOCAL").is_some() && endpoint.is_none() {
-        return Err(
-            "AWS_ENDPOINT_URL_DYNAMODB is not set, so this local invocation would write to \
-                    real AWS. Set it to your local DynamoDB's URL, as the container sees it."
-                .into(),
-        );
-    }
     let lookup = match variable("IDEMPOTENCY_LOOKUP").as_deref() {
         None | Some("first") => Lookup::First,
         Some("skip") => Lookup::Skip,

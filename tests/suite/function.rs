@@ -51,6 +51,7 @@ async fn a_restarted_function_replays_with_the_configured_window() {
     binary.env("RETRY_WINDOW_HOURS", "1").env("RETENTION_HOURS", "3");
     let mut first = Function::start(&mut binary).await.invoke(&event, TIMEOUT).await.unwrap();
     binary.env("RETRY_WINDOW_HOURS", "2");
+    binary.env("AWS_ENDPOINT_URL_DYNAMODB", "").env("AWS_ENDPOINT_URL", shop.db.url());
     let second = Function::start(&mut binary).await.invoke(&event, TIMEOUT).await.unwrap();
     first["headers"]["idempotent-replayed"] = "true".into();
     assert_eq!(first, second);
@@ -66,11 +67,14 @@ async fn a_restarted_function_replays_with_the_configured_window() {
 async fn a_panic_fails_one_invocation_and_leaves_the_key_usable() {
     let shop = Shop::open().await;
     let event = order_event(key(), 1);
-    let mut function = Function::start(shop.binary().await.stderr(Stdio::null())).await;
+    let mut binary = shop.binary().await;
+    let mut function = Function::start(binary.stderr(Stdio::null())).await;
     // lambda_http panics on a body that is not the base64 it claims to be.
     let mut malformed = event.clone();
     malformed["isBase64Encoded"] = true.into();
-    assert_eq!(function.invoke(&malformed, TIMEOUT).await, None);
+    assert_eq!(function.invoke(&malformed, Duration::from_secs(2)).await, None);
+    // A release build aborts, and Lambda starts another process.
+    function = Function::start(&mut binary).await;
     assert_eq!(function.invoke(&event, TIMEOUT).await.unwrap()["statusCode"], 201);
     assert_eq!(shop.counts().await, (1, 1));
 }
@@ -95,6 +99,9 @@ fn a_bad_setting_stops_start_up_and_is_named() {
         ("RETENTION_HOURS", "24"),
         ("RETENTION_HOURS", "4000000000"),
         ("IDEMPOTENCY_LOOKUP", "never"),
+        ("AWS_SECRET_ACCESS_KEY", ""),
+        ("AWS_USE_FIPS_ENDPOINT", "yes"),
+        ("AWS_ACCOUNT_ID_ENDPOINT_MODE", "off"),
     ] {
         stops(&[(name, value)], name);
     }

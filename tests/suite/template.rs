@@ -46,7 +46,8 @@ async fn it_declares_the_variables_that_the_function_reads_with_usable_defaults(
     };
     assert_eq!(Orders::from_variables(TestDb::start().client(), variable).err(), None);
     let mut read = read.into_inner();
-    assert!(read.remove("AWS_SAM_LOCAL") && read.remove("AWS_ENDPOINT_URL"));
+    // The client reads this one, and `sam local` would drop it if it were not declared.
+    read.insert("AWS_ENDPOINT_URL_DYNAMODB".into());
     assert_eq!(read, declared.as_object().unwrap().keys().cloned().collect());
 }
 

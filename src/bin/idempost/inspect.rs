@@ -2,16 +2,16 @@
 
 use std::{io::Write, path::PathBuf, process::ExitCode, time::SystemTime};
 
-use aws_sdk_dynamodb::primitives::{DateTime, DateTimeFormat};
-use idempost::{
-    Actor, BoxError, Idempotency, Key, Record,
-    orders::{CREATE_ORDER, client_from_env},
-    testing::engine,
+use aws_config::BehaviorVersion;
+use aws_sdk_dynamodb::{
+    Client,
+    primitives::{DateTime, DateTimeFormat},
 };
+use idempost::{Actor, BoxError, Idempotency, Key, Record, orders::CREATE_ORDER, testing::engine};
 use lambda_http::Body;
 use serde_json::{Value, json};
 
-use crate::data;
+use crate::{data, https};
 
 /// Show what is stored for an actor and key
 ///
@@ -55,7 +55,7 @@ fn actor(text: &str) -> Result<Actor, &'static str> {
 
 pub async fn run(options: Options) -> Result<ExitCode, BoxError> {
     let idempotency = match options.table {
-        Some(table) => Idempotency::new(client_from_env().await?, table),
+        Some(table) => Idempotency::new(aws_client().await?, table),
         None => {
             let url = engine::serve(data::snapshot(&options.data)?, ([127, 0, 0, 1], 0).into())?;
             Idempotency::new(engine::client(&url, engine::connector()), data::RECORDS)
@@ -88,6 +88,15 @@ pub async fn run(options: Options) -> Result<ExitCode, BoxError> {
         report.iter().try_for_each(|(name, value)| writeln!(out, "{name:<11}{}", text(value)))?;
     }
     Ok(ExitCode::from(u8::from(found.is_none())))
+}
+
+async fn aws_client() -> Result<Client, BoxError> {
+    let config =
+        aws_config::defaults(BehaviorVersion::latest()).http_client(https::client()).load().await;
+    config
+        .region()
+        .ok_or("no Region is set. Set AWS_REGION, or choose a profile with AWS_PROFILE.")?;
+    Ok(Client::new(&config))
 }
 
 fn state(record: &Record) -> &'static str {

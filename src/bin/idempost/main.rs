@@ -2,6 +2,8 @@
 
 mod data;
 mod gateway;
+#[path = "../orders/https.rs"]
+mod https;
 mod inspect;
 mod serve;
 

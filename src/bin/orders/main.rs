@@ -1,11 +1,15 @@
 //! The Lambda function.
 
+mod dynamodb;
+mod https;
+
 use std::{convert::Infallible, process::ExitCode};
 
-use idempost::{
-    BoxError,
-    orders::{Orders, client_from_env},
-};
+use idempost::{BoxError, orders::Orders};
+
+// A tenth of a warm request's CPU time goes to the system allocator otherwise.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 // Lambda hands a process one request at a time, so more threads would only cost start-up and memory.
 #[tokio::main(flavor = "current_thread")]
@@ -19,7 +23,7 @@ async fn main() -> ExitCode {
 
 async fn run() -> Result<(), BoxError> {
     let orders =
-        &Orders::from_variables(client_from_env().await?, |name| std::env::var(name).ok())?;
+        &Orders::from_variables(dynamodb::client().await?, |name| std::env::var(name).ok())?;
     let handler = |request| async move { Ok::<_, Infallible>(orders.handle(request).await) };
     lambda_http::run(lambda_http::service_fn(handler)).await
 }
