@@ -357,3 +357,34 @@ async fn errors_keep_their_source_and_can_be_mapped() {
     assert_problem(&operation.run(call(key), Ok("202"), work).await, 422, "idempotency_key_reused");
     assert_eq!(shop.last_line()["status"], 422);
 }
+
+#[tokio::test]
+async fn every_type_counts_towards_an_items_size_as_dynamodb_documents() {
+    use aws_sdk_dynamodb::{primitives::Blob, types::AttributeValue::*};
+    let (shop, operation, table) = open().await;
+    for (value, bytes) in [
+        (s("é"), 2),
+        (n("-0.0012300"), 3),
+        (B(Blob::new([0; 5])), 5),
+        (Bool(true), 1),
+        (Ss(vec!["ab".into(), "c".into()]), 3),
+        (Ns(vec!["1".into(), "100".into()]), 4),
+        (Bs(vec![Blob::new([0; 2]), Blob::new([1])]), 3),
+        (L(vec![s("ab"), Null(true)]), 3 + 2 + 3),
+        (M([("ab".into(), s("c"))].into()), 3 + 1 + 3),
+    ] {
+        let put = Put::builder()
+            .table_name(&table)
+            .item("v", value)
+            .item("x", s("x".repeat(500_000 - 2)));
+        commit(&operation, key(), || {
+            Commit::new(response(201, ())).write(put.clone().build().unwrap())
+        })
+        .await;
+        assert!(
+            shop.last_cause().contains(&format!("takes {} bytes", 500_000 + bytes)),
+            "{}",
+            shop.last_cause()
+        );
+    }
+}

@@ -121,3 +121,24 @@ async fn the_canonical_form_is_pinned() {
     let raw = RawValue::from_string(r#"{ "b" : 1.0E+1, "\u0061" : "\u00e9" }"#.into()).unwrap();
     assert_hashed_as(&shop, raw, r#"{"a":"é","b":1e1}"#).await;
 }
+
+#[tokio::test]
+async fn an_orders_record_stays_under_one_kilobyte() {
+    let shop = Shop::open().await;
+    let mut event = lambda::order_event(key(), 1);
+    event["body"] =
+        json!({"productId": "日".repeat(128), "quantity": 1_000_000}).to_string().into();
+    assert_created(
+        &shop.instance().handle(lambda_http::request::from_str(&event.to_string()).unwrap()).await,
+    );
+    // The database's own measure: a write unit is a started kilobyte.
+    let rewrite = shop
+        .db
+        .client()
+        .put_item()
+        .table_name(&shop.records_table)
+        .set_item(shop.records().await.pop());
+    let consumed =
+        rewrite.return_consumed_capacity("TOTAL".into()).send().await.unwrap().consumed_capacity;
+    assert_eq!(consumed.unwrap().capacity_units, Some(1.0));
+}
