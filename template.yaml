@@ -28,12 +28,13 @@ Parameters:
     Type: Number
     Default: 24
     MinValue: 1
+    MaxValue: 167
     Description: How long clients are told that they may retry.
   RetentionHours:
     Type: Number
     Default: 168
-    MinValue: 2
-    Description: How long records are kept. Must exceed the retry window.
+    MinValue: 168
+    Description: How long records are kept.
   IdempotencyLookup:
     Type: String
     Default: first
@@ -120,13 +121,15 @@ Resources:
       DefaultRouteSettings:
         ThrottlingRateLimit: !Ref RequestsPerSecond
         ThrottlingBurstLimit: !Ref RequestsPerSecond
-      CorsConfiguration:
-        # The list may not be empty, and no page is served from a .invalid name.
-        AllowOrigins: !If [HasOrigins, !Split [",", !Ref AllowedOrigins], ["https://none.invalid"]]
-        AllowMethods: [GET, POST]
-        AllowHeaders: [Authorization, Content-Type, Idempotency-Key]
-        ExposeHeaders: [Idempotency-Expires, Idempotent-Replayed, Location, Retry-After, Allow]
-        MaxAge: 3600
+      # The condition goes around the whole: given one in AllowOrigins, SAM drops the other properties.
+      CorsConfiguration: !If
+        - HasOrigins
+        - AllowOrigins: !Split [",", !Ref AllowedOrigins]
+          AllowMethods: [GET, POST]
+          AllowHeaders: [Authorization, Content-Type, Idempotency-Key]
+          ExposeHeaders: [Idempotency-Expires, Idempotent-Replayed, Location, Retry-After, Allow]
+          MaxAge: 3600
+        - !Ref AWS::NoValue
 
   OrdersTable:
     Type: AWS::DynamoDB::Table

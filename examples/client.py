@@ -11,13 +11,15 @@ import random
 import sys
 import time
 import uuid
+from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
-RETRY_WINDOW_SECONDS = 24 * 3600
+# The deployment's retry window. Past it, a resend could make a second order.
+RETRY_WINDOW_SECONDS = int(os.environ.get("RETRY_WINDOW_HOURS", "24")) * 3600
 
 
 def saved_key(state: Path) -> str:
@@ -26,10 +28,11 @@ def saved_key(state: Path) -> str:
         json.dump({"key": str(uuid.uuid4()), "since": time.time()}, new)
         new.flush()
         os.fsync(new.fileno())
-        try:
+        with suppress(FileExistsError):
             os.link(new.name, state)  # never replaces a key, even if two copies start at once
-        except FileExistsError:
-            pass
+    folder = os.open(state.parent, os.O_RDONLY)
+    os.fsync(folder)
+    os.close(folder)
     saved = json.loads(state.read_text())
     if time.time() - saved["since"] > RETRY_WINDOW_SECONDS:
         sys.exit(f"{state} is past the retry window: check whether its order exists.")

@@ -46,7 +46,7 @@ impl Call {
         Self { actor, key, request_id, started: Instant::now(), timeout }
     }
 
-    /// Answers within `timeout` of now, if that is sooner than the call's own deadline.
+    /// Answers within `timeout` of the call's making, if that is sooner than the call's own deadline.
     pub fn within(mut self, timeout: Duration) -> Self {
         self.timeout = self.timeout.min(timeout);
         self

@@ -8,6 +8,7 @@ mod attempt;
 mod body;
 mod budget;
 mod call;
+mod canonical;
 mod commit;
 mod error;
 mod failure;
@@ -20,6 +21,7 @@ mod operation;
 mod protocol;
 mod record;
 mod scope;
+mod storable;
 mod table;
 
 #[cfg(feature = "function")]

@@ -53,7 +53,7 @@ impl Operation {
                 settings: &self.settings,
                 budget: &request.budget,
                 scope: &scope,
-                hash: fingerprint(&fields).map_err(Error::Defect)?,
+                hash: fingerprint(&fields)?,
                 request_id: &call.request_id,
                 now: whole_seconds(self.settings.table.now()),
             };

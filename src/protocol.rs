@@ -6,7 +6,7 @@ use aws_sdk_dynamodb::types::TransactWriteItem;
 
 use crate::{
     BoxError, Commit, Error, Idempotency, Item, Lookup, Record, Response, budget::Budget,
-    commit::IfFailed, failure::Failure, limits, record::storable, scope::Scope,
+    commit::IfFailed, failure::Failure, limits, scope::Scope, storable::storable,
 };
 
 /// One parsed request on its way to an answer.
@@ -45,7 +45,7 @@ impl Protocol<'_> {
                     Ok(Some(record)) => return self.settle(record, sent),
                     Ok(None) => {}
                     Err(Error::Unavailable(cause)) => {
-                        self.budget.pause(cause).await;
+                        self.budget.pause(with_pending_defect(cause, &next)).await;
                         continue;
                     }
                     Err(defect) => break defect,
@@ -141,4 +141,12 @@ impl Protocol<'_> {
         limits::check(&item, writes)?;
         Ok((record, item))
     }
+}
+
+/// Keeps a defect in the log when the look that would confirm it cannot be made.
+fn with_pending_defect(cause: BoxError, next: &Option<Result<Commit, Error>>) -> BoxError {
+    let Some(Err(defect)) = next else { return cause };
+    let [defect, cause] =
+        [defect.causes(), Error::Unavailable(cause).causes()].map(Option::unwrap_or_default);
+    format!("{defect}; and then: {cause}").into()
 }

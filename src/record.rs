@@ -8,7 +8,7 @@ use aws_sdk_dynamodb::{
 };
 use lambda_http::{
     Body,
-    http::{HeaderName, HeaderValue, StatusCode, header},
+    http::{HeaderName, HeaderValue},
 };
 
 use crate::{BoxError, Item, Response, scope::Scope};
@@ -17,7 +17,7 @@ use crate::{BoxError, Item, Response, scope::Scope};
 /// `status` can collide with the key of an index.
 const ATTRIBUTE: &str = "idempost";
 const FORMAT: &str = "1";
-const EXPIRES: HeaderName = HeaderName::from_static("idempotency-expires");
+pub(crate) const EXPIRES: HeaderName = HeaderName::from_static("idempotency-expires");
 pub(crate) const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 
 /// A stored record, as [`Operation::inspect`](crate::Operation::inspect) finds it.
@@ -110,37 +110,6 @@ impl Record {
             response,
         })
     }
-}
-
-/// Puts a response in the one form that every gateway delivers intact, or says why it has none.
-pub(crate) fn storable(response: &Response) -> Result<Response, BoxError> {
-    let status = response.status();
-    if !(200..500).contains(&status.as_u16()) || status == StatusCode::TOO_MANY_REQUESTS {
-        return Err(format!(
-            "a {status} is not a final answer and cannot be stored; \
-             for a passing failure, return Error::Unavailable from the work"
-        )
-        .into());
-    }
-    let mut stored = Response::new(response.body().clone());
-    *stored.status_mut() = status;
-    let headers = stored.headers_mut();
-    for name in response.headers().keys().filter(|name| ![EXPIRES, REPLAYED].contains(name)) {
-        let values = response.headers().get_all(name).iter();
-        if name == header::SET_COOKIE {
-            headers.extend(values.map(|value| (name.clone(), value.clone())));
-        } else {
-            // Payload 2.0 would keep only the first of several values.
-            let values: Vec<&[u8]> = values.map(HeaderValue::as_bytes).collect();
-            headers.insert(name, values.join(&b", "[..]).try_into()?);
-        }
-    }
-    if let Body::Binary(_) = response.body() {
-        // Without a type, lambda_http would decode the bytes as text.
-        let unknown = HeaderValue::from_static("application/octet-stream");
-        headers.entry(header::CONTENT_TYPE).or_insert(unknown);
-    }
-    Ok(stored)
 }
 
 pub(crate) fn epoch_seconds(time: SystemTime) -> AttributeValue {

@@ -290,6 +290,13 @@ async fn what_cannot_be_stored_is_caught_before_it_is_sent() {
             .unwrap()
     };
     refused(&|| Commit::new(not_text()), "x-name").await;
+    let cookie = || {
+        lambda_http::Response::builder()
+            .header("set-cookie", "a=é".as_bytes())
+            .body(Body::Empty)
+            .unwrap()
+    };
+    refused(&|| Commit::new(cookie()), "set-cookie").await;
     assert_eq!(shop.counts().await, (0, 0));
 
     assert_created(&commit(&operation, key(), || puts(99, 10)).await);
@@ -301,9 +308,9 @@ async fn what_cannot_be_stored_is_caught_before_it_is_sent() {
 }
 
 #[tokio::test]
-async fn fields_too_deep_to_hash_are_a_defect_and_not_a_stack_overflow() {
+async fn fields_too_deep_to_hash_are_refused_and_not_a_stack_overflow() {
     let (_shop, operation, _) = open().await;
-    for (depth, status) in [(128, 204), (30_000, 500)] {
+    for (depth, status) in [(128, 204), (129, 400), (30_000, 400)] {
         let fields =
             serde_json::value::RawValue::from_string("[".repeat(depth) + &"]".repeat(depth))
                 .unwrap();
@@ -387,4 +394,43 @@ async fn every_type_counts_towards_an_items_size_as_dynamodb_documents() {
             shop.last_cause()
         );
     }
+}
+
+#[tokio::test]
+async fn text_that_is_not_plain_utf8_is_delivered_byte_for_byte() {
+    let (_shop, operation, _) = open().await;
+    for (kind, bytes, marked) in [
+        ("text/csv; charset=windows-1252", &b"caf\xe9"[..], true),
+        ("text/csv; charset=windows-1252", "café".as_bytes(), true),
+        ("text/csv", "\u{feff}café".as_bytes(), true),
+        ("application/json", b"\xff", true),
+        ("application/json; charset=UTF-8", "\"café\"".as_bytes(), false),
+        ("image/png", b"\xff", false),
+    ] {
+        let response = || {
+            lambda_http::Response::builder()
+                .header("content-type", kind)
+                .body(bytes.into())
+                .unwrap()
+        };
+        let answer = commit(&operation, key(), || Commit::new(response())).await;
+        let delivered = lambda_http::IntoResponse::into_response(answer).await;
+        assert_eq!(
+            (&delivered.body()[..], delivered.headers().contains_key("content-encoding")),
+            (bytes, marked)
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_defect_that_cannot_be_confirmed_is_still_logged() {
+    let shop = Shop::with(Lookup::Skip).await;
+    tokio::time::pause();
+    shop.db.wire().inject(|_| Some(Fault::Before(Reply::Error(400, "ThrottlingException"))));
+    let work = |(), _| async { Err("no price list".into()) };
+    let answer = shop.idempotency().operation("test").run(call(key()), Ok(()), work).await;
+    assert_problem(&answer, 503, "retry_with_same_key");
+    assert!(
+        shop.last_cause().starts_with("no price list") && shop.last_cause().contains("Throttling")
+    );
 }

@@ -48,7 +48,7 @@ async fn distinct_scopes_never_share_a_record() {
 
 fn value(rng: &mut Rng, depth: u8) -> Value {
     match rng.u8(..if depth == 0 { 4 } else { 8 }) {
-        0 => json!(rng.bool()),
+        0 => json!(rng.bool().then(|| rng.bool())),
         1 => json!(rng.i64(-11..11)),
         2 => json!(u64::MAX - rng.u64(..3)),
         3 => json!(text(rng, 2)),
@@ -65,7 +65,6 @@ fn spell(rng: &mut Rng, value: &Value) -> String {
             let member =
                 |(name, value)| format!("{}:{}", spell(rng, &json!(name)), spell(rng, value));
             let mut members: Vec<String> = members.iter().map(member).collect();
-            members.extend(rng.bool().then(|| r#""absent": null"#.into()));
             rng.shuffle(&mut members);
             format!("{{{}}}", members.join(","))
         }
@@ -135,7 +134,7 @@ async fn any_storable_response_comes_back_as_it_went_in() {
         };
         let mut sent =
             response(Some(rng.u16(200..500)).filter(|status| *status != 429).unwrap_or(499), body);
-        for name in ["content-type", "x-a", "set-cookie", "set-cookie"] {
+        for name in ["content-type", "x-a", "link"] {
             sent.headers_mut().append(
                 name,
                 text(&mut rng, 8).replace('\0', "\t").into_bytes().try_into().unwrap(),

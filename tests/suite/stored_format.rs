@@ -116,10 +116,46 @@ async fn the_canonical_form_is_pinned() {
         "[18446744073709551615,-9223372036854775808,340282366920938463463374607431768211455]";
     assert_hashed_as(&shop, (u64::MAX, i64::MIN, u128::MAX), extremes).await;
     let nested = json!({"é": [null, true], "b": {"z": null}, "B": "\"\\/\n\u{1}é", "": false});
-    assert_hashed_as(&shop, nested, r#"{"":false,"B":"\"\\/\n\u0001é","b":{},"é":[null,true]}"#)
-        .await;
+    assert_hashed_as(
+        &shop,
+        nested,
+        r#"{"":false,"B":"\"\\/\n\u0001é","b":{"z":null},"é":[null,true]}"#,
+    )
+    .await;
     let raw = RawValue::from_string(r#"{ "b" : 1.0E+1, "\u0061" : "\u00e9" }"#.into()).unwrap();
     assert_hashed_as(&shop, raw, r#"{"a":"é","b":1e1}"#).await;
+    assert_hashed_as(&shop, [f64::NAN, f64::INFINITY, f64::NEG_INFINITY], "[NaN,inf,-inf]").await;
+
+    // Only a struct's `None` is left out: any other null tells one request from another.
+    #[derive(Clone, Serialize)]
+    enum Choice {
+        Unit,
+        Approve(Option<u8>),
+        Pair(char, Option<u8>),
+        Named { absent: Option<u8>, cleared: Option<Option<u8>> },
+    }
+    let choices = [
+        Choice::Unit,
+        Choice::Approve(None),
+        Choice::Pair('c', None),
+        Choice::Named { absent: None, cleared: Some(None) },
+    ];
+    let canonical = r#"["Unit",{"Approve":null},{"Pair":["c",null]},{"Named":{"cleared":null}}]"#;
+    assert_hashed_as(&shop, choices, canonical).await;
+    #[derive(Clone, Serialize)]
+    struct Inner {
+        absent: Option<u8>,
+        patch: std::collections::HashMap<u8, Option<u8>>,
+    }
+    #[derive(Clone, Serialize)]
+    struct Flattened {
+        absent_too: Option<u8>,
+        #[serde(flatten)]
+        inner: Inner,
+    }
+    let inner = Inner { absent: None, patch: [(2, None), (1, Some(1))].into() };
+    assert_hashed_as(&shop, Flattened { absent_too: None, inner }, r#"{"patch":{1:1,2:null}}"#)
+        .await;
 }
 
 #[tokio::test]
