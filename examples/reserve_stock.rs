@@ -8,7 +8,7 @@ use aws_sdk_dynamodb::types::{
 };
 use futures_util::future::join_all;
 use idempost::{
-    BoxError, Call, Commit, Operation, Response, json_body, json_response,
+    BoxError, Call, Commit, Operation, Problem, Response, json_body, json_response,
     testing::{TestDb, post},
 };
 use lambda_http::{Request, http::StatusCode};
@@ -34,8 +34,8 @@ async fn reserve(operation: &Operation, stock: &str, request: Request) -> Respon
         let reserved =
             json_response(StatusCode::CREATED, &json!({"reservationId": Uuid::new_v4()}))?;
         let sold_out =
-            json_response(StatusCode::UNPROCESSABLE_ENTITY, &json!({"code": "sold_out"}))?;
-        Ok(Commit::new(reserved).write_or(take.build()?, sold_out))
+            Problem::new(StatusCode::UNPROCESSABLE_ENTITY, "sold_out", "Too few are left.");
+        Ok(Commit::new(reserved).write_or(take.build()?, sold_out.into_response()))
     };
     operation.run(Call::from_lambda(&request), json_body(request.body()), work).await
 }

@@ -101,21 +101,21 @@ impl Error {
 
     pub(crate) fn problem(&self, request_id: &str) -> Problem {
         let (status, code) = self.status_and_code();
+        let mut problem = Problem::new(status, code, self.to_string());
+        problem.request_id = Some(request_id.into());
         let extra = match self {
             Self::Unauthenticated => Some((header::WWW_AUTHENTICATE, "Bearer")),
             Self::MethodNotAllowed { allow } => Some((header::ALLOW, *allow)),
             Self::Unavailable(_) => Some((header::RETRY_AFTER, "1")),
             _ => None,
         };
-        let headers = [(header::CONTENT_TYPE, "application/problem+json")].into_iter().chain(extra);
-        let headers =
-            headers.map(|(name, value)| (name, HeaderValue::from_static(value))).collect();
-        Problem { status, headers, code, detail: self.to_string(), request_id: request_id.into() }
+        problem.headers.extend(extra.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        problem
     }
 }
 
-/// An [`Error`] as an RFC 9457 problem, which
-/// [`Idempotency::map_errors`](crate::Idempotency::map_errors) can alter or replace.
+/// An RFC 9457 problem: a business refusal of yours, or an [`Error`] on its way through
+/// [`Idempotency::map_errors`](crate::Idempotency::map_errors).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Problem {
@@ -127,20 +127,29 @@ pub struct Problem {
     pub code: &'static str,
     /// The cause and the cure.
     pub detail: String,
-    /// The request's id in the log.
-    pub request_id: String,
+    /// For an error, the request's id in the log.
+    pub request_id: Option<String>,
 }
 
 impl Problem {
+    /// A problem in the same shape as idempost's own.
+    pub fn new(status: StatusCode, code: &'static str, detail: impl Into<String>) -> Self {
+        let json = HeaderValue::from_static("application/problem+json");
+        let headers = HeaderMap::from_iter([(header::CONTENT_TYPE, json)]);
+        Self { status, headers, code, detail: detail.into(), request_id: None }
+    }
+
     /// The `application/problem+json` response.
     pub fn into_response(self) -> Response {
-        let body = json!({
+        let mut body = json!({
             "title": self.status.canonical_reason(),
             "status": self.status.as_u16(),
             "code": self.code,
             "detail": self.detail,
-            "requestId": self.request_id,
         });
+        if let Some(id) = self.request_id {
+            body["requestId"] = id.into();
+        }
         let mut response = Response::new(body.to_string().into());
         *response.status_mut() = self.status;
         *response.headers_mut() = self.headers;

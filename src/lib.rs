@@ -1,4 +1,6 @@
 #![doc = include_str!("../docs/library.md")]
+//!
+//! This guide's links to `.md` pages work in the repository's `docs` folder.
 
 // Lets `orders` name this crate as any user's endpoint does.
 extern crate self as idempost;

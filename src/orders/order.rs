@@ -30,12 +30,6 @@ impl NewOrder {
             quantity: &'a RawValue,
         }
         let sent: Sent = json_body(body)?;
-        // serde would also take the two values from an array.
-        if !body.trim_ascii_end().ends_with(b"}") {
-            return Err(Error::invalid(
-                "The body must be a JSON object with productId and quantity.",
-            ));
-        }
         let product_id = product_id(sent.product_id).ok_or_else(|| {
             Error::invalid(
                 "productId must be a string of 1 to 128 characters, not blank and without control characters.",

@@ -1,7 +1,7 @@
 //! Faults between the SDK and the database.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, VecDeque},
     sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
@@ -56,6 +56,7 @@ type Plan = Box<dyn FnMut(&str) -> Option<Fault> + Send>;
 
 #[derive(Default)]
 struct State {
+    queued: VecDeque<Fault>,
     plan: Option<Plan>,
     calls: BTreeMap<String, usize>,
     late: Vec<HttpRequest>,
@@ -79,25 +80,29 @@ impl Wire {
         self.fail_next_transaction(Fault::After(Reply::Reset));
     }
 
-    /// The next transaction meets `fault`.
+    /// The next transaction meets `fault`. Call it again to queue a fault for the one after.
     pub fn fail_next_transaction(&self, fault: Fault) {
-        let mut fault = Some(fault);
-        self.inject(move |operation| fault.take_if(|_| operation == TRANSACTION));
+        self.state().queued.push_back(fault);
     }
 
     /// Asks `plan` about every call from now on, by its operation's name, such as `GetItem`.
-    /// Replaces any earlier plan.
+    /// Replaces any earlier plan. Queued faults come first.
     pub fn inject(&self, plan: impl FnMut(&str) -> Option<Fault> + Send + 'static) {
         self.state().plan = Some(Box::new(plan));
     }
 
     /// Ends the injected faults.
     pub fn heal(&self) {
-        self.state().plan = None;
+        let mut state = self.state();
+        state.plan = None;
+        state.queued.clear();
     }
 
     /// Holds the next `callers` transactions until all have arrived, so that every look-up has
     /// missed, and from then on [models conflicts](Self::model_conflicts).
+    ///
+    /// A refusal is a transaction too. With too few callers there is no race: they time out, and
+    /// their resends make up the number.
     pub fn race(&self, callers: usize) {
         self.0.conflicts.duration.lock().unwrap().get_or_insert(Duration::from_millis(5));
         let barrier = Arc::new(Barrier::new(callers));
@@ -136,7 +141,8 @@ impl Wire {
         let fault = {
             let mut state = self.state();
             *state.calls.entry(operation(&request).into()).or_default() += 1;
-            state.plan.as_mut().and_then(|plan| plan(operation(&request)))
+            let queued = state.queued.pop_front_if(|_| operation(&request) == TRANSACTION);
+            queued.or_else(|| state.plan.as_mut()?(operation(&request)))
         };
         match fault {
             None => self.deliver(request).await,

@@ -72,6 +72,7 @@ async fn a_deploy_may_add_an_optional_field() {
     assert_replay(&later(r#"{"ids":[1,2]}"#).await, &first);
     assert_eq!(later(r#"{"ids":[1,2],"note":""}"#).await.status(), 409);
     assert_eq!(later(r#"{"ids":[2,1]}"#).await.status(), 409);
+    assert_eq!(later(" [null,[1,2]]").await.status(), 400);
     assert!(
         assert_problem(&later(r#"{"ids":[1,256]}"#).await, 400, "invalid_request")
             .contains("ids[1]")
@@ -125,6 +126,7 @@ async fn a_send_that_lands_after_a_refusal_changes_nothing() {
     let buy =
         || Commit::new(response(201, ())).write_or(take_unit(&table), response(422, "sold out"));
     shop.db.wire().fail_next_transaction(Fault::Late(Reply::Reset));
+    shop.db.wire().lose_next_reply();
     assert_eq!(commit(&operation, key(), buy).await.status(), 422);
     shop.db.put(&table, [("pk", s("stock")), ("units", n(1))]).await;
     assert_eq!(shop.db.wire().land_late().await, 1);

@@ -25,5 +25,6 @@ async fn run() -> Result<(), BoxError> {
     let orders =
         &Orders::from_variables(dynamodb::client().await?, |name| std::env::var(name).ok())?;
     let handler = |request| async move { Ok::<_, Infallible>(orders.handle(request).await) };
-    lambda_http::run(lambda_http::service_fn(handler)).await
+    let ended = lambda_http::run(lambda_http::service_fn(handler)).await;
+    Ok(ended.map_err(|cause| format!("stopping, as Lambda's Runtime API has gone: {cause}"))?)
 }
