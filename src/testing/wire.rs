@@ -202,7 +202,7 @@ impl Reply {
         let body = json!({
             "__type": format!("com.amazonaws.dynamodb.v20120810#{code}"),
             "Message": format!("injected {code} {reasons:?}"),
-            "CancellationReasons": reasons.iter().map(|code| json!({ "Code": code })).collect::<Value>(),
+            "CancellationReasons": reasons.iter().map(|code| json!({ "Code": code, "Message": format!("because of {code}") })).collect::<Value>(),
         });
         Ok(HttpResponse::new(status.try_into().expect("an HTTP status"), body.to_string().into()))
     }

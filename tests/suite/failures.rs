@@ -79,7 +79,7 @@ async fn a_busy_or_unknown_send_is_read_for_and_resent() {
 async fn a_defect_is_a_500_with_a_logged_cause_and_the_key_still_works() {
     for (reply, cause) in [
         (Cancelled(vec!["None", CHECK_FAILED]), "the condition of write 0 failed"),
-        (Cancelled(vec!["None", "ValidationError"]), "ValidationError"),
+        (Cancelled(vec!["None", "ValidationError"]), "because of ValidationError"),
         (Cancelled(vec!["TransactionConflict", "SomethingNew"]), "SomethingNew"),
         (Cancelled(vec!["None", "None"]), "cancelled"),
         (Cancelled(vec![]), "cancelled"),
@@ -186,4 +186,19 @@ async fn a_silent_or_throttling_database_gets_a_503_just_before_the_deadline() {
     }
     tokio::time::resume();
     assert_eq!(shop.counts().await, (0, 0));
+}
+
+#[tokio::test]
+async fn one_stall_takes_at_most_half_of_a_short_deadline() {
+    let shop = Shop::open().await;
+    tokio::time::pause();
+    let (start, (called, calls)) = (tokio::time::Instant::now(), std::sync::mpsc::channel());
+    shop.db
+        .wire()
+        .inject(move |_| called.send(start.elapsed().as_millis()).ok().map(|()| Before(Hang)));
+    let call = idempost::Call::from_lambda(&post("/", "alice", key(), ""))
+        .within(std::time::Duration::from_secs(1));
+    shop.idempotency().operation("test").run(call, Ok(()), |(), _| std::future::pending()).await;
+    let second_call = calls.try_iter().nth(1).unwrap();
+    assert!((450..475).contains(&second_call), "{second_call} ms");
 }

@@ -5,7 +5,11 @@ use std::{
     time::Duration,
 };
 
-use aws_sdk_dynamodb::types::{ConditionCheck, Delete, Put};
+use aws_sdk_dynamodb::{
+    error::SdkError,
+    operation::get_item::GetItemError,
+    types::{ConditionCheck, Delete, Put},
+};
 use futures_util::future::join_all;
 use idempost::{
     Call, Commit, Error, Idempotency, Lookup, Operation, Response, json_body,
@@ -185,6 +189,9 @@ async fn failed_work_stores_nothing_and_is_rerun_only_if_the_failure_is_passing(
         .run(call(key), Ok(()), |(), _| async { Err(Error::invalid("sold out").into()) })
         .await;
     assert_problem(&unstored, 500, "internal_error");
+    let unsendable =
+        |(), _| async { Err(SdkError::<GetItemError>::construction_failure("no table").into()) };
+    assert_problem(&operation.run(call(key), Ok(()), unsendable).await, 500, "internal_error");
     assert_eq!(shop.counts().await, (0, 0));
 
     let config = shop.db.client().config().to_builder();
