@@ -10,6 +10,7 @@ use crate::{Actor, Error, Key};
 
 /// How long a request may take where no Lambda deadline says.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_TIMEOUT: Duration = Duration::from_secs(900);
 
 /// One request's actor, key, id and deadline.
 ///
@@ -23,6 +24,8 @@ pub struct Call {
     pub(crate) request_id: String,
     pub(crate) started: Instant,
     pub(crate) timeout: Duration,
+    /// What Lambda leaves.
+    longest: Option<Duration>,
 }
 
 impl Call {
@@ -35,20 +38,21 @@ impl Call {
     ///
     /// On Lambda it takes the invocation's id and deadline. Elsewhere it gets a new id and ten seconds.
     pub fn from_request<B>(request: &Request<B>, actor: Result<Actor, Error>) -> Self {
-        let (request_id, timeout) = match request.lambda_context_ref() {
+        let (request_id, longest) = match request.lambda_context_ref() {
             Some(lambda) => {
                 let left = lambda.deadline().duration_since(SystemTime::now());
-                (lambda.request_id.clone(), left.unwrap_or_default())
+                (lambda.request_id.clone(), Some(left.unwrap_or_default()))
             }
-            None => (Uuid::new_v4().to_string(), DEFAULT_TIMEOUT),
+            None => (Uuid::new_v4().to_string(), None),
         };
         let key = Key::from_headers(request.headers());
-        Self { actor, key, request_id, started: Instant::now(), timeout }
+        let timeout = longest.unwrap_or(DEFAULT_TIMEOUT);
+        Self { actor, key, request_id, started: Instant::now(), timeout, longest }
     }
 
-    /// Answers within `timeout` of the call's making, if that is sooner than the call's own deadline.
+    /// Answers within `timeout` of the call's making, but never after Lambda's deadline or 15 minutes.
     pub fn within(mut self, timeout: Duration) -> Self {
-        self.timeout = self.timeout.min(timeout);
+        self.timeout = timeout.min(self.longest.unwrap_or(MAX_TIMEOUT));
         self
     }
 }

@@ -3,7 +3,7 @@
 mod order;
 mod settings;
 
-use aws_sdk_dynamodb::{Client, types::AttributeValue::S};
+use aws_sdk_dynamodb::types::AttributeValue::S;
 use idempost::{Call, Commit, Error, Idempotency, Operation, Response, json_response};
 use lambda_http::{
     Request, RequestExt,
@@ -13,6 +13,7 @@ use lambda_http::{
 use uuid::Uuid;
 
 use order::{NewOrder, Order};
+pub use settings::settings;
 
 /// The operation under which orders' keys are stored.
 pub const CREATE_ORDER: &str = "create-order";
@@ -39,16 +40,6 @@ impl Orders {
             unrouted: idempotency.operation("unrouted"),
             table: table.into(),
         }
-    }
-
-    /// Configures the handler from the function's environment variables, as `variable` gives
-    /// them. The error names the one at fault.
-    pub fn from_variables(
-        client: Client,
-        variable: impl Fn(&str) -> Option<String>,
-    ) -> Result<Self, String> {
-        let (idempotency, table) = settings::read(client, variable)?;
-        Ok(Self::new(&idempotency, table))
     }
 
     /// Answers one request.

@@ -5,8 +5,9 @@ use std::time::Duration;
 use aws_sdk_dynamodb::Client;
 use idempost::{Idempotency, Lookup};
 
-/// Gives the library's settings and the order table's name.
-pub(super) fn read(
+/// The arguments of [`Orders::new`](super::Orders::new), from environment variables as `variable`
+/// gives them. The error names the one at fault.
+pub fn settings(
     client: Client,
     variable: impl Fn(&str) -> Option<String>,
 ) -> Result<(Idempotency, String), String> {

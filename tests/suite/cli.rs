@@ -177,6 +177,9 @@ fn a_server_that_cannot_start_names_the_cause() {
         let (code, message) = finish(&mut idempost(folder.path(), arguments));
         assert!(code == 2 && message.contains(cause), "{message}");
     }
+    let (code, message) =
+        finish(idempost(folder.path(), &["--port", "0"]).env("RETENTION_HOURS", "1"));
+    assert!(code == 2 && message.contains("RETENTION_HOURS"), "{message}");
     assert_eq!(std::fs::read_to_string(folder.path().join("notes.txt")).unwrap(), notes);
 }
 

@@ -214,15 +214,28 @@ async fn failed_work_stores_nothing_and_is_rerun_only_if_the_failure_is_passing(
 async fn work_that_hangs_gets_a_503_in_time() {
     let shop = Shop::with(Lookup::Skip).await;
     tokio::time::pause();
-    let call = call(key()).within(Duration::from_secs(1));
-    let answer = shop
-        .idempotency()
-        .operation("test")
-        .run(call, Ok(()), |(), _| std::future::pending())
-        .await;
-    assert_problem(&answer, 503, "retry_with_same_key");
-    assert_eq!(shop.last_line()["outcome"], "unknown");
-    assert!((900.0..902.0).contains(&shop.last_line()["durationMs"].as_f64().unwrap()));
+    let mut lambda = lambda_http::Context::default();
+    lambda.request_id = "r-1".into();
+    lambda.deadline = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64 + 20_000;
+    let on_lambda =
+        lambda_http::RequestExt::with_lambda_context(post("/", "alice", key(), ""), lambda);
+    for (call, millis) in [
+        (call(key()).within(Duration::from_secs(1)), 900.0..902.0),
+        (Call::from_lambda(&on_lambda).within(Duration::MAX), 15_000.0..19_752.0),
+        (call(key()).within(Duration::from_secs(30)), 29_750.0..29_752.0),
+    ] {
+        let answer = shop
+            .idempotency()
+            .operation("test")
+            .run(call, Ok(()), |(), _| std::future::pending())
+            .await;
+        assert_problem(&answer, 503, "retry_with_same_key");
+        let line = shop.last_line();
+        assert!(
+            line["outcome"] == "unknown" && millis.contains(&line["durationMs"].as_f64().unwrap()),
+            "{line}"
+        );
+    }
 }
 
 #[tokio::test]

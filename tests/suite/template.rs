@@ -44,7 +44,7 @@ async fn it_declares_the_variables_that_the_function_reads_with_usable_defaults(
         let default = template()["Parameters"][value.as_str()?].get("Default").cloned();
         Some(default.as_ref().unwrap_or(value).to_string().replace('"', ""))
     };
-    assert_eq!(Orders::from_variables(TestDb::start().client(), variable).err(), None);
+    assert_eq!(idempost::orders::settings(TestDb::start().client(), variable).err(), None);
     let mut read = read.into_inner();
     // The client reads this one, and `sam local` would drop it if it were not declared.
     read.insert("AWS_ENDPOINT_URL_DYNAMODB".into());

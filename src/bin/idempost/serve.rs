@@ -9,8 +9,8 @@ use std::{
 
 use axum::{Router, serve::ListenerExt};
 use idempost::{
-    BoxError, Idempotency,
-    orders::Orders,
+    BoxError,
+    orders::{Orders, settings},
     testing::engine::{self, Database},
 };
 use tokio::net::TcpListener;
@@ -19,7 +19,8 @@ use crate::{data, gateway};
 
 /// Serve POST /orders on loopback, over an embedded DynamoDB-compatible engine
 ///
-/// `Authorization: Bearer NAME` makes NAME the caller. It never contacts AWS.
+/// `Authorization: Bearer NAME` makes NAME the caller. It never contacts AWS. It takes
+/// RETRY_WINDOW_HOURS, RETENTION_HOURS and IDEMPOTENCY_LOOKUP from the environment, as the function does.
 #[derive(clap::Args)]
 pub struct Options {
     /// The API's port; 0 takes any free one
@@ -53,11 +54,15 @@ pub async fn run(options: Options) -> Result<(), BoxError> {
     data::create_tables(&client).await?;
     std::thread::spawn(move || sweep(&database));
 
-    let idempotency = Idempotency::new(client, data::RECORDS).log_to(|line| {
+    let (idempotency, table) = settings(client, |name| match name {
+        "ORDERS_TABLE" => Some(data::ORDERS.into()),
+        "IDEMPOTENCY_TABLE" => Some(data::RECORDS.into()),
+        _ => std::env::var(name).ok(),
+    })?;
+    let idempotency = idempotency.log_to(|line| {
         let _ = writeln!(std::io::stdout(), "{}", serde_json::to_string(line).unwrap_or_default());
     });
-    let app =
-        Router::new().fallback(gateway::handle).with_state(Orders::new(&idempotency, data::ORDERS));
+    let app = Router::new().fallback(gateway::handle).with_state(Orders::new(&idempotency, table));
 
     let url = format!("http://{}", listener.local_addr()?);
     println!("idempost is serving {url} from {}", options.data.display());

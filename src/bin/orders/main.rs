@@ -5,7 +5,10 @@ mod https;
 
 use std::{convert::Infallible, process::ExitCode};
 
-use idempost::{BoxError, orders::Orders};
+use idempost::{
+    BoxError,
+    orders::{Orders, settings},
+};
 
 // A tenth of a warm request's CPU time goes to the system allocator otherwise.
 #[global_allocator]
@@ -22,8 +25,9 @@ async fn main() -> ExitCode {
 }
 
 async fn run() -> Result<(), BoxError> {
-    let orders =
-        &Orders::from_variables(dynamodb::client().await?, |name| std::env::var(name).ok())?;
+    let (idempotency, table) =
+        settings(dynamodb::client().await?, |name| std::env::var(name).ok())?;
+    let orders = &Orders::new(&idempotency, table);
     let handler = |request| async move { Ok::<_, Infallible>(orders.handle(request).await) };
     let ended = lambda_http::run(lambda_http::service_fn(handler)).await;
     Ok(ended.map_err(|cause| format!("stopping, as Lambda's Runtime API has gone: {cause}"))?)
