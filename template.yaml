@@ -11,10 +11,6 @@ Parameters:
     Type: String
     Default: ""
     Description: Your tokens' audience or client id.
-  Architecture:
-    Type: String
-    Default: x86_64
-    AllowedValues: [x86_64, arm64]
   AllowedOrigins:
     Type: String
     Default: ""
@@ -25,24 +21,27 @@ Parameters:
     Default: ""
     Description: An SNS topic to notify when an alarm fires.
   RetryWindowHours:
-    Type: Number
-    Default: 24
-    MinValue: 1
-    MaxValue: 167
+    # A Number would take 1.5, which the function refuses.
+    Type: String
+    Default: "24"
+    AllowedPattern: "^([1-9][0-9]?|1[0-5][0-9]|16[0-7])$"
+    ConstraintDescription: must be a whole number from 1 to 167
     Description: How long clients are told that they may retry.
   RetentionHours:
-    Type: Number
-    Default: 168
-    MinValue: 168
+    Type: String
+    Default: "168"
+    AllowedPattern: "^(16[89]|1[7-9][0-9]|[2-9][0-9]{2}|[1-9][0-9]{3,4}|[1-7][0-9]{5}|8[0-6][0-9]{4}|87[0-5][0-9]{3}|876000)$"
+    ConstraintDescription: must be a whole number from 168 to 876000, which is a hundred years
     Description: How long records are kept.
   IdempotencyLookup:
     Type: String
     Default: first
     AllowedValues: [first, skip]
   RequestsPerSecond:
-    Type: Number
-    Default: 100
-    MinValue: 1
+    Type: String
+    Default: "100"
+    AllowedPattern: "^[1-9][0-9]{0,5}$"
+    ConstraintDescription: must be a whole number above zero
     Description: The throttle on each route, and its burst.
 
 Rules:
@@ -69,7 +68,8 @@ Resources:
       CodeUri: .
       Handler: bootstrap
       Runtime: provided.al2023
-      Architectures: [!Ref Architecture]
+      # Or arm64. Not a parameter, which `sam build` and `sam deploy` could each be given differently.
+      Architectures: [x86_64]
       MemorySize: 128
       # Well below the gateway's 30 s, so that the function's own 503 is what clients see.
       Timeout: 5
@@ -133,7 +133,7 @@ Resources:
 
   OrdersTable:
     Type: AWS::DynamoDB::Table
-    DeletionPolicy: Retain
+    DeletionPolicy: RetainExceptOnCreate
     UpdateReplacePolicy: Retain
     Properties:
       BillingMode: PAY_PER_REQUEST
@@ -144,7 +144,7 @@ Resources:
   # Kept like the orders: without its record, a retry makes a second order.
   IdempotencyTable:
     Type: AWS::DynamoDB::Table
-    DeletionPolicy: Retain
+    DeletionPolicy: RetainExceptOnCreate
     UpdateReplacePolicy: Retain
     Properties:
       BillingMode: PAY_PER_REQUEST
@@ -157,7 +157,7 @@ Resources:
   UserPool:
     Type: AWS::Cognito::UserPool
     Condition: CreatePool
-    DeletionPolicy: Retain
+    DeletionPolicy: RetainExceptOnCreate
     UpdateReplacePolicy: Retain
     Properties:
       AdminCreateUserConfig: { AllowAdminCreateUserOnly: true }
@@ -199,6 +199,23 @@ Resources:
       MetricName: attempts
       Dimensions: [{ Name: outcome, Value: unknown }]
       Statistic: SampleCount
+      Period: 60
+      EvaluationPeriods: 5
+      DatapointsToAlarm: 2
+      Threshold: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  # A throttled function logs nothing, and is not in Errors.
+  ApiAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Clients got 5xx answers in two minutes of five. If the log has none, Lambda is throttling the function.
+      Namespace: AWS/ApiGateway
+      MetricName: 5xx
+      Dimensions: [{ Name: ApiId, Value: !Ref Api }]
+      Statistic: Sum
       Period: 60
       EvaluationPeriods: 5
       DatapointsToAlarm: 2

@@ -14,8 +14,10 @@ use axum::{
     routing::post,
 };
 use idempost::{
-    Actor, Attempt, BoxError, Call, Commit, Error, MAX_BODY_BYTES, Operation, Response, json_body,
-    json_response, testing::TestDb,
+    Actor, Attempt, BoxError, Call, Commit, Operation, Response,
+    axum::{Fields, outlive_clients},
+    json_response,
+    testing::TestDb,
 };
 use lambda_http::tower::ServiceExt;
 use serde::{Deserialize, Serialize};
@@ -28,23 +30,17 @@ struct App {
     payments: String,
 }
 
-/// What your authentication middleware leaves on a request.
-#[derive(Clone)]
-struct User(&'static str);
-
 #[derive(Clone, Serialize, Deserialize)]
 struct Payment {
     cents: u64,
 }
 
-async fn pay(State(app): State<App>, Path(invoice): Path<String>, request: Request) -> Response {
-    let user = request.extensions().get::<User>().ok_or(Error::Unauthenticated);
-    let call = Call::from_request(&request, user.and_then(|user| Actor::authenticated(user.0)));
-    let body = to_bytes(request.into_body(), MAX_BODY_BYTES).await;
-    let payment = body
-        .map_err(|_| Error::TooLarge { limit: MAX_BODY_BYTES })
-        .and_then(|body| json_body(&body));
-
+async fn pay(
+    State(app): State<App>,
+    Path(invoice): Path<String>,
+    call: Call,
+    Fields(payment): Fields<Payment>,
+) -> Response {
     let table = &app.payments;
     let work = |(invoice, payment): (String, Payment), attempt: Attempt| async move {
         let id = Uuid::new_v4();
@@ -57,7 +53,7 @@ async fn pay(State(app): State<App>, Path(invoice): Path<String>, request: Reque
         Ok(Commit::new(json_response(StatusCode::CREATED, &json!({"paymentId": id}))?)
             .write(put.build()?))
     };
-    // The invoice is an owned field too: the same key on another invoice is another request.
+    // The invoice is a request field too: the same key on another invoice is another request.
     app.pay.run(call, payment.map(|payment| (invoice, payment)), work).await
 }
 
@@ -67,13 +63,16 @@ async fn main() -> Result<(), BoxError> {
     let payments = db.table(&["pk"]).await;
     let app =
         App { pay: db.idempotency().await.operation("pay-invoice"), payments: payments.clone() };
-    let router = Router::new().route("/invoices/{invoice}/payments", post(pay)).with_state(app);
+    let router = outlive_clients(
+        Router::new().route("/invoices/{invoice}/payments", post(pay)).with_state(app),
+    );
 
     let key = Uuid::new_v4().to_string();
     let mut answers = Vec::new();
     for invoice in [7, 7, 8] {
         let request = Request::post(format!("/invoices/{invoice}/payments"))
-            .extension(User("alice"))
+            // As your authentication middleware would.
+            .extension(Actor::authenticated("alice")?)
             .header("idempotency-key", &key)
             .body(Body::from(r#"{"cents":1250}"#))?;
         let response = router.clone().oneshot(request).await?;

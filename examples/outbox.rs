@@ -1,15 +1,21 @@
-//! An effect outside DynamoDB, made safe: the transaction writes an outbox item, and a consumer of
-//! the table's stream sends the email afterwards. All three items share one table.
+//! An outbox: the commit answers at once and leaves a background step, and the finisher sends the
+//! email afterwards. The invitation and its record share one table.
 //!
 //!     cargo run --example outbox
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use aws_sdk_dynamodb::types::{AttributeValue::S, Put};
 use futures_util::future::join_all;
 use idempost::{
-    Attempt, BoxError, Call, Commit, Idempotency, Operation, Response, json_body, json_response,
-    testing::{TestDb, post},
+    BoxError, Call, Commit, Function, Idempotency, Operation, Request, Response, Run, StatusCode,
+    Step, json_body, json_response,
+    testing::{TestDb, events, post},
 };
-use lambda_http::{Request, http::StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use uuid::Uuid;
@@ -19,30 +25,54 @@ struct Invitation {
     email: String,
 }
 
+const SEND_EMAIL: Step<Invitation, ()> = Step::new("send-invitation");
+
 async fn invite(operation: &Operation, table: &str, request: Request) -> Response {
-    let work = |invitation: Invitation, attempt: Attempt| async move {
+    let work = |invitation: Invitation, _| async move {
         let id = Uuid::new_v4();
-        let item = |kind: &str| {
-            let put = Put::builder().table_name(table).item("PK", S(format!("invitation#{id}")));
-            put.item("SK", S(kind.into())).item("email", S(invitation.email.clone()))
-        };
-        // A stream can deliver an item twice, so the consumer gives this token to the mail provider.
-        let message = item("outbox").item("token", S(attempt.token().to_string()));
+        let item = Put::builder()
+            .table_name(table)
+            .item("PK", S(format!("invitation#{id}")))
+            .item("SK", S("details".into()))
+            .item("email", S(invitation.email.clone()));
         let accepted = json_response(StatusCode::ACCEPTED, &json!({"invitationId": id}))?;
-        Ok(Commit::new(accepted).write(item("details").build()?).write(message.build()?))
+        Ok(Commit::new(accepted).write(item.build()?).later(&SEND_EMAIL, &invitation))
     };
     operation.run(Call::from_lambda(&request), json_body(request.body()), work).await
 }
 
+/// The consumer. If it fails or dies it runs again, with the same token.
+async fn send_email(
+    mailer: Mailer,
+    invitation: Invitation,
+    run: Run,
+) -> Result<Commit<()>, BoxError> {
+    mailer.send(run.token(), invitation.email)?;
+    Ok(Commit::new(()))
+}
+
+/// A provider that sends once for each key, and whose first reply to a key is lost.
+#[derive(Clone, Default)]
+struct Mailer(Arc<Mutex<HashMap<Uuid, String>>>);
+
+impl Mailer {
+    fn send(&self, key: Uuid, to: String) -> Result<(), BoxError> {
+        self.0.lock().unwrap().insert(key, to).map(drop).ok_or("the connection was reset".into())
+    }
+}
+
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    let db = TestDb::start();
-    let table = db.table(&["PK", "SK"]).await;
+    let (db, mailer) = (TestDb::start(), Mailer::default());
+    let (table, sent) = (db.table(&["PK", "SK"]).await, mailer.0.clone());
     let idempotency = Idempotency::new(db.client(), &table)
         .partition_key("PK")
         .sort_key("SK")
-        .ttl_attribute("ttl");
-    let operation = idempotency.log_to(|_| {}).operation("invite");
+        .ttl_attribute("ttl")
+        .steps_table(db.table(&["pk"]).await)
+        .step(&SEND_EMAIL, move |invitation, run| send_email(mailer.clone(), invitation, run))
+        .log_to(|_| {});
+    let (operation, function) = (idempotency.operation("invite"), Function::new(&idempotency));
 
     // All five run the work. Had it sent the email itself, there would be five emails.
     db.wire().race(5);
@@ -55,14 +85,18 @@ async fn main() -> Result<(), BoxError> {
         answers.iter().all(|answer| answer.status() == 202 && answer.body() == answers[0].body())
     );
 
-    let items = db.items(&table).await;
-    let outbox: Vec<_> = items.iter().filter(|item| item["SK"] == S("outbox".into())).collect();
-    println!("Five racing requests left this in the outbox: {outbox:?}");
-    assert_eq!((outbox.len(), items.len()), (1, 3));
+    for left in [1, 0] {
+        let tick = events::invoke(&function, &events::schedule(), Duration::from_secs(10)).await?;
+        println!("A tick of the finisher: {tick}");
+        assert_eq!(tick["unfinishedSteps"], left);
+    }
+    let sent: Vec<String> = sent.lock().unwrap().values().cloned().collect();
+    println!("Five racing requests and two runs sent an email to {sent:?}");
+    assert_eq!(sent, ["bob@example.com"]);
     Ok(())
 }
 
 #[test]
-fn racing_requests_leave_one_message() -> Result<(), BoxError> {
+fn racing_requests_send_one_email() -> Result<(), BoxError> {
     main()
 }

@@ -22,7 +22,7 @@ struct Reservation {
     units: std::num::NonZeroU32,
 }
 
-/// The whole endpoint. On Lambda, hand it to `lambda_http::run` as the library's guide shows.
+/// The whole endpoint. The library's guide shows how to run it on Lambda.
 async fn reserve(operation: &Operation, stock: &str, request: Request) -> Response {
     let work = |wanted: Reservation, _| async move {
         let take = Update::builder()

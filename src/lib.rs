@@ -1,50 +1,99 @@
-#![doc = include_str!("../docs/library.md")]
+#![cfg_attr(feature = "cli", doc = include_str!("../docs/library.md"))]
+#![cfg_attr(
+    not(feature = "cli"),
+    doc = "Endpoints that a client can retry without creating a duplicate."
+)]
 //!
-//! This guide's links to `.md` pages work in the repository's `docs` folder.
+//! The manual is in the repository's `docs` folder, where this page's links to `.md` pages work.
 
 // Lets `orders` name this crate as any user's endpoint does.
 extern crate self as idempost;
 
-mod actor;
-mod attempt;
-mod body;
-mod budget;
-mod call;
-mod canonical;
-mod commit;
-mod error;
-mod failure;
-mod fingerprint;
-mod idempotency;
-mod key;
-mod limits;
-mod log;
-mod operation;
-mod protocol;
-mod record;
-mod scope;
-mod storable;
-mod table;
+// Each module imports only from those above it.
+mod redact;
 
-#[cfg(feature = "function")]
-pub mod orders;
+mod error;
+
+mod identity;
+
+mod store;
+
+mod pacing;
+
+mod log;
+
+mod work;
+
+mod protocol;
+
+mod http;
+
+mod endpoint;
+
+pub mod events;
+
+mod function;
+
+#[cfg(feature = "axum")]
+pub mod axum;
+
+#[cfg(feature = "lambda")]
+pub mod lambda;
+
+#[cfg(any(feature = "local", feature = "testing"))]
+pub mod local;
+
 #[cfg(feature = "testing")]
 pub mod testing;
 
-pub use actor::Actor;
-pub use attempt::{Attempt, Reader};
-pub use body::{MAX_BODY_BYTES, json_body, json_body_up_to, json_response};
-pub use call::Call;
-pub use commit::{Commit, Write};
-pub use error::{BoxError, Error, Problem};
-pub use idempotency::{Idempotency, Lookup};
-pub use key::Key;
-pub use log::{LogLine, Outcome};
-pub use operation::Operation;
-pub use record::Record;
+#[cfg(feature = "function")]
+pub mod orders;
+
+pub use endpoint::{
+    answer::Answer,
+    call::Call,
+    idempotency::Idempotency,
+    inspect::{OwedBy, Record},
+    operation::Operation,
+    perform::Performed,
+};
+pub use error::{BoxError, Error};
+pub use function::{
+    Function,
+    env::{Env, Variables},
+};
+pub use http::{
+    body::{MAX_BODY_BYTES, json_body, json_body_up_to, json_response},
+    problem::Problem,
+};
+pub use identity::{actor::Actor, key::Key};
+pub use lambda_http::{self, Request, http::StatusCode};
+pub use log::line::{LogLine, Outcome, StepRun, Tick};
+pub use protocol::{
+    settings::Lookup,
+    unfinished::{StepStatus, UnfinishedStep},
+};
+pub use store::Item;
+pub use work::{
+    attempt::{Attempt, Reader, Run},
+    commit::{Commit, Write},
+    step::Step,
+};
 
 /// An HTTP response, as both `lambda_http` and axum accept it.
 pub type Response = lambda_http::Response<lambda_http::Body>;
 
-/// A DynamoDB item, or the key of one.
-pub type Item = std::collections::HashMap<String, aws_sdk_dynamodb::types::AttributeValue>;
+/// The code on the manual's other pages is tested too.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../docs/events.md")]
+    struct Events;
+    #[doc = include_str!("../docs/running.md")]
+    struct Running;
+    #[doc = include_str!("../docs/steps.md")]
+    struct Steps;
+    #[doc = include_str!("../docs/testing.md")]
+    struct Testing;
+    #[doc = include_str!("../CHANGELOG.md")]
+    struct Changelog;
+}

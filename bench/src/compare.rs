@@ -12,12 +12,14 @@ use uuid::Uuid;
 use crate::{
     chart,
     contenders::{self, Contender},
-    database::{self, ORDERS, OverTls, RECORDS, Usage},
-    lambda::{self, Function},
-    measure::{Samples, cpu_millis, millis, peak_megabytes, table},
+    cost,
+    database::{self, OverTls, Usage},
+    lambda::{self, Process},
+    measure::{Samples, millis, peak_megabytes, settled_cpu, table},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+const LOG: &str = "target/bench/functions.log";
 const BATCH: usize = 100;
 /// Unmeasured, to let Node's compiler settle.
 const WARM_UP_ROUNDS: usize = 5;
@@ -32,7 +34,7 @@ struct Timings {
 struct Entry {
     contender: Contender,
     command: Command,
-    function: Function,
+    function: Process,
     cold: Timings,
     /// The first orders and replays after a cold start.
     young: [Timings; 2],
@@ -40,23 +42,23 @@ struct Entry {
 }
 
 fn command(contender: &Contender, database: &OverTls) -> Command {
-    let mut command = lambda::command(&contender.program, &database.url, ORDERS, RECORDS);
+    let mut command = lambda::command(&contender.program, &database.url);
+    // Ours has its roots compiled in, as Node has, so it reads only the benchmark's own.
+    let roots = if contender.is_ours { &database.authority } else { &database.roots };
     command
         // Lambda's credentials have a session token of about this size, which every call signs.
         .env("AWS_SESSION_TOKEN", "t".repeat(1000))
-        .env("SSL_CERT_FILE", &database.roots)
+        .env("SSL_CERT_FILE", roots)
         .env("AWS_CA_BUNDLE", &database.roots)
         .env("NODE_EXTRA_CA_CERTS", &database.authority)
         .env("IDEMPOTENCY_LOOKUP", contender.lookup)
-        .stdout(
-            File::options().create(true).append(true).open("target/bench/functions.log").unwrap(),
-        );
+        .stdout(File::options().create(true).append(true).open(LOG).unwrap());
     command
 }
 
 /// An event of the kind at this index of `KINDS`, about the order with this key and location.
-fn event(kind: usize, key: Uuid, location: &str) -> Value {
-    let mut event = lambda::order_event(key, if kind == 2 { 3 } else { 2 });
+fn event(contender: &Contender, kind: usize, key: Uuid, location: &str) -> Value {
+    let mut event = lambda::event("/orders", key, (contender.body)(if kind == 2 { 3 } else { 2 }));
     // The size of a Cognito access token.
     event["headers"]["authorization"] = format!("Bearer {}", "t".repeat(1000)).into();
     if kind == 3 {
@@ -69,8 +71,13 @@ fn event(kind: usize, key: Uuid, location: &str) -> Value {
 }
 
 /// Sends one request, checks its answer, and keeps the location of a new order.
-async fn send(function: &mut Function, kind: usize, order: &mut (Uuid, String)) -> f64 {
-    let event = event(kind, order.0, &order.1);
+async fn send(
+    contender: &Contender,
+    function: &Process,
+    kind: usize,
+    order: &mut (Uuid, String),
+) -> f64 {
+    let event = event(contender, kind, order.0, &order.1);
     function.ready().await;
     let start = Instant::now();
     let answer = function.invoke(&event, TIMEOUT).await.expect("an answer");
@@ -91,20 +98,13 @@ fn new_order() -> (Uuid, String) {
     (Uuid::new_v4(), String::new())
 }
 
-/// CPU time so far, once the function has gone back to sleep.
-async fn settled_cpu(function: &mut Function) -> f64 {
-    function.ready().await;
-    tokio::time::sleep(Duration::from_millis(2)).await;
-    cpu_millis(&function.process)
-}
-
 /// Times a batch of each of the first kinds, one for each of `timings`.
-async fn batches(function: &mut Function, timings: &mut [Timings]) {
+async fn batches(contender: &Contender, function: &Process, timings: &mut [Timings]) {
     let mut orders: Vec<_> = (0..BATCH).map(|_| new_order()).collect();
     for (kind, timing) in timings.iter_mut().enumerate() {
         let before = settled_cpu(function).await;
         for order in &mut orders {
-            timing.wall.0.push(send(function, kind, order).await);
+            timing.wall.0.push(send(contender, function, kind, order).await);
         }
         timing.cpu.0.push((settled_cpu(function).await - before) / BATCH as f64);
     }
@@ -112,34 +112,34 @@ async fn batches(function: &mut Function, timings: &mut [Timings]) {
 
 impl Entry {
     fn kinds(&self) -> usize {
-        if self.contender.is_ours { 4 } else { 3 }
+        if self.contender.has_get { 4 } else { 3 }
     }
 
     async fn round(&mut self) {
         let start = Instant::now();
-        let mut cold = Function::start(&mut self.command).await;
-        send(&mut cold, 0, &mut new_order()).await;
+        let cold = Process::start(&mut self.command).await;
+        send(&self.contender, &cold, 0, &mut new_order()).await;
         self.cold.wall.0.push(millis(start.elapsed()));
-        self.cold.cpu.0.push(settled_cpu(&mut cold).await);
-        batches(&mut cold, &mut self.young).await;
+        self.cold.cpu.0.push(settled_cpu(&cold).await);
+        batches(&self.contender, &cold, &mut self.young).await;
         drop(cold);
         let kinds = self.kinds();
-        batches(&mut self.function, &mut self.warm[..kinds]).await;
+        batches(&self.contender, &self.function, &mut self.warm[..kinds]).await;
     }
 
     fn headline(&self) -> [f64; 4] {
-        let peak = peak_megabytes(&self.function.process);
+        let peak = peak_megabytes(&self.function.child);
         [self.cold.cpu.median(), self.warm[0].cpu.median(), self.warm[1].cpu.median(), peak]
     }
 }
 
 pub async fn run(rounds: usize, contenders: Vec<Contender>) {
     let database = database::over_tls().await;
-    File::create("target/bench/functions.log").unwrap();
+    File::create(LOG).unwrap();
     let mut entries = Vec::new();
     for contender in contenders {
         let mut command = command(&contender, &database);
-        let function = Function::start(&mut command).await;
+        let function = Process::start(&mut command).await;
         entries.push(Entry {
             contender,
             command,
@@ -161,16 +161,35 @@ pub async fn run(rounds: usize, contenders: Vec<Contender>) {
     }
     report(&entries);
 
-    table(&["", "Request", "CPU, ms", "p50, ms", "p99, ms", "Calls", "Read units", "Write units"]);
-    for entry in &mut entries {
-        let mut order = new_order();
-        for (kind, (label, _)) in KINDS.iter().enumerate().take(entry.kinds()) {
-            let Usage { calls, read_units, write_units } =
-                database.meter.measure(send(&mut entry.function, kind, &mut order)).await;
-            let (name, Timings { cpu, wall }) = (&entry.contender.name, &entry.warm[kind]);
-            let (cpu, p50, p99) = (cpu.median(), wall.median(), wall.quantile(0.99));
+    table(&[
+        "",
+        "Request",
+        "CPU, ms",
+        "Calls",
+        "Read units",
+        "Write units",
+        "Modelled latency, ms",
+        "$ a million",
+        "With logs",
+    ]);
+    database::model_latency(&database.meter.database);
+    for Entry { contender, function, warm, .. } in &entries {
+        let mut orders: Vec<_> = (0..41).map(|_| new_order()).collect();
+        for (kind, (label, _)) in KINDS.iter().enumerate().take(2) {
+            let (mut latency, logged) =
+                (Samples::default(), || std::fs::metadata(LOG).unwrap().len());
+            for order in &mut orders[1..] {
+                latency.0.push(send(contender, function, kind, order).await);
+            }
+            let before = logged();
+            let usage =
+                database.meter.measure(send(contender, function, kind, &mut orders[0])).await;
+            let (name, cpu, latency) = (&contender.name, warm[kind].cpu.median(), latency.median());
+            let dollars = cost::of_request(&usage, cpu, latency);
+            let with_logs = dollars + cost::of_logs(logged() - before);
+            let Usage { calls, read_units, write_units } = usage;
             println!(
-                "| {name} | {label} | {cpu:.3} | {p50:.2} | {p99:.2} | {calls} | {read_units} | {write_units} |"
+                "| {name} | {label} | {cpu:.3} | {calls} | {read_units} | {write_units} | {latency:.1} | {dollars:.2} | {with_logs:.2} |"
             );
         }
     }
@@ -199,14 +218,12 @@ fn report(entries: &[Entry]) {
     if entries.iter().all(|entry| entry.contender.is_ours) {
         return;
     }
-    table(&["idempost's lead over", "Cold start", "New order", "Replay", "Memory"]);
-    let [(_, ours), .., no_jitter, textbook, (_, node), (_, python)] = rows[..] else {
-        unreachable!()
-    };
-    let powertools = ("The better Powertools", std::array::from_fn(|i| node[i].min(python[i])));
-    for (name, theirs) in [powertools, textbook, no_jitter] {
-        let ratios = theirs.iter().zip(ours).map(|(theirs, ours)| format!("{:.2}×", theirs / ours));
-        println!("| {name} | {} |", ratios.collect::<Vec<_>>().join(" | "));
+    table(&["Lead over the better Powertools", "Cold start", "New order", "Replay", "Memory"]);
+    let [ref rust @ .., (_, node), (_, python)] = rows[..] else { unreachable!() };
+    for (name, figures) in rust {
+        let ratios: [_; 4] =
+            std::array::from_fn(|i| format!("{:.2}×", node[i].min(python[i]) / figures[i]));
+        println!("| {name} | {} |", ratios.join(" | "));
     }
     std::fs::write("target/bench/compare.svg", chart::svg(measures, &rows)).unwrap();
 }

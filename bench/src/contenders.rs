@@ -5,14 +5,19 @@ use std::{
     process::Command,
 };
 
+use serde_json::{Value, json};
+
 pub struct Contender {
     pub name: String,
     pub program: PathBuf,
     /// What would be uploaded to Lambda.
     pub artifact: PathBuf,
-    /// The peers have no `GET`.
     pub is_ours: bool,
+    /// Only `orders` has a `GET`.
+    pub has_get: bool,
     pub lookup: &'static str,
+    /// A request's body. Another number makes it another request.
+    pub body: fn(u32) -> Value,
 }
 
 pub fn run(command: &mut Command) {
@@ -26,9 +31,9 @@ fn cargo_build(target_dir: &str) -> Command {
     cargo
 }
 
-/// The default release build of one of the package's programs.
-pub fn ours(program: &str) -> PathBuf {
-    run(cargo_build("target").args(["--bin", program]));
+/// The default release build of one of the workspace's programs, with its own features alone.
+pub fn ours(package: &str, program: &str) -> PathBuf {
+    run(cargo_build("target").args(["--package", package, "--bin", program]));
     Path::new("target/release").join(program)
 }
 
@@ -39,25 +44,54 @@ fn textbook(target_dir: &str, no_jitter: &str) -> PathBuf {
 }
 
 fn binary(name: &str, program: PathBuf, is_ours: bool) -> Contender {
-    Contender { name: name.into(), artifact: program.clone(), program, is_ours, lookup: "first" }
+    let body = |quantity| json!({"productId": "sku-1", "quantity": quantity});
+    Contender {
+        name: name.into(),
+        artifact: program.clone(),
+        program,
+        is_ours,
+        has_get: is_ours,
+        lookup: "first",
+        body,
+    }
 }
 
 pub fn builds(others: Vec<PathBuf>) -> Vec<Contender> {
-    let orders = ours("orders");
-    let write_first =
-        Contender { lookup: "skip", ..binary("idempost, write first", orders.clone(), true) };
-    let others = others.into_iter().map(|path| binary(&path.display().to_string(), path, true));
-    [binary("idempost", orders, true), write_first].into_iter().chain(others).collect()
+    let (orders, starter) = (ours("idempost", "orders"), ours("starter", "starter"));
+    run(cargo_build("target").args(["--example", "one_write"]));
+    let builds = [
+        binary("idempost", orders.clone(), true),
+        Contender {
+            has_get: false,
+            body: |number| json!({"title": format!("No coffee on floor {number}")}),
+            ..binary("idempost, the guide's function", starter, true)
+        },
+        Contender {
+            has_get: false,
+            body: |cents| json!({"account": "account-1", "cents": cents}),
+            ..binary("idempost, one write", "target/release/examples/one_write".into(), true)
+        },
+        Contender { lookup: "skip", ..binary("idempost, write first", orders, true) },
+    ];
+    builds
+        .into_iter()
+        .chain(others.into_iter().map(|path| binary(&path.display().to_string(), path, true)))
+        .collect()
+}
+
+/// A program in the peers' folder, which is built on first use.
+pub fn script(program: &str) -> PathBuf {
+    let folder = Path::new("target/bench/peers");
+    if !folder.join(program).exists() {
+        run(Command::new("bash").arg("bench/peers/setup.sh").arg(folder));
+    }
+    folder.join(program)
 }
 
 pub fn peers() -> [Contender; 4] {
-    let folder = Path::new("target/bench/peers");
-    if !folder.join("node/bootstrap").exists() {
-        run(Command::new("bash").arg("bench/peers/setup.sh").arg(folder));
-    }
     let script = |name, program, artifact| Contender {
-        artifact: folder.join(artifact),
-        ..binary(name, folder.join(program), false)
+        artifact: script(artifact),
+        ..binary(name, script(program), false)
     };
     [
         binary(
@@ -66,7 +100,7 @@ pub fn peers() -> [Contender; 4] {
             false,
         ),
         binary("Textbook Rust", textbook("target/bench/textbook", "0"), false),
-        script("Powertools Node", "node/bootstrap", "node/index.mjs"),
+        script("Powertools Node", "node/handler", "node/handler.mjs"),
         script("Powertools Python", "python/bootstrap", "python/venv/lib"),
     ]
 }

@@ -4,15 +4,20 @@ use std::{
     path::PathBuf,
     process::{Command, Stdio},
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use aws_smithy_runtime_api::client::{
-    http::{HttpConnector, HttpConnectorFuture, SharedHttpConnector},
+    http::{HttpConnector, HttpConnectorFuture},
     orchestrator::HttpRequest,
 };
 use http_body_util::BodyExt;
-use idempost::testing::engine::{self, Database};
-use serde_json::Value;
+use idempost::testing::{
+    Wire,
+    engine::{self, Database},
+    proxy,
+};
+use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_rustls::{
     TlsAcceptor,
@@ -22,23 +27,40 @@ use tokio_rustls::{
         pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     },
 };
+use uuid::Uuid;
 
-use crate::{contenders, proxy};
+use crate::contenders;
 
 pub const ORDERS: &str = "orders";
 pub const RECORDS: &str = "records";
+pub const STEPS: &str = "steps";
 const SYSTEM_ROOTS: [&str; 2] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
 
-/// Serves `database` with both tables, and gives its URL.
+/// Serves `database` with its tables, and gives its URL.
 pub async fn serve(database: Database) -> String {
     let url = engine::serve(database, ([127, 0, 0, 1], 0).into()).unwrap();
-    for table in [ORDERS, RECORDS] {
+    for table in [ORDERS, RECORDS, STEPS] {
         engine::create_table(&engine::client(&url, engine::connector()), table, &["pk"])
             .await
             .unwrap();
     }
     url
+}
+
+/// Adds items the size of an order's record.
+pub fn fill(database: &Database, records: usize) {
+    let record = |_| json!({"pk": {"S": format!("idempost#{}", Uuid::new_v4())}, "x": {"S": "x".repeat(500)}});
+    for _ in 0..records / 1000 {
+        let items = serde_json::from_value((0..1000).map(record).collect()).unwrap();
+        database.import_items(RECORDS, items, Default::default()).unwrap();
+    }
+}
+
+/// From now on a plain call takes 5 ms, and a transaction 20.
+pub fn model_latency(wire: &Wire) {
+    // tokio's timers round up to the next millisecond.
+    wire.slow(|call| Duration::from_millis(if call.starts_with("Transact") { 19 } else { 4 }));
 }
 
 pub struct OverTls {
@@ -82,7 +104,7 @@ pub async fn over_tls() -> OverTls {
     let upstream = serve(Database::memory().unwrap()).await;
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("https://localhost:{}", listener.local_addr().unwrap().port());
-    let meter = Meter { database: engine::connector(), usage: Arc::default() };
+    let meter = Meter::new(Wire::new(engine::connector()));
     let connector = meter.clone();
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
@@ -106,12 +128,16 @@ pub struct Usage {
 
 #[derive(Clone, Debug)]
 pub struct Meter {
-    database: SharedHttpConnector,
+    pub database: Wire,
     /// `None` while requests are being timed, because metering alters them.
     usage: Arc<Mutex<Option<Usage>>>,
 }
 
 impl Meter {
+    pub fn new(database: Wire) -> Self {
+        Self { database, usage: Arc::default() }
+    }
+
     pub async fn measure<T>(&self, work: impl Future<Output = T>) -> Usage {
         *self.usage.lock().unwrap() = Some(Usage::default());
         work.await;

@@ -1,14 +1,15 @@
 //! Measurements that take too long for CI. docs/performance.md gives the method. Linux only.
 
+mod brownout;
 mod chart;
+mod checkout;
 mod compare;
 mod contenders;
+mod cost;
 mod database;
-#[path = "../../tests/suite/support/lambda.rs"]
 mod lambda;
 mod measure;
-#[path = "../../tests/suite/support/proxy.rs"]
-mod proxy;
+mod shop;
 mod soak;
 mod width;
 
@@ -31,16 +32,23 @@ enum Command {
         /// Another build of `orders` to enter, such as the one from `sam build`
         #[arg(long, value_name = "BINARY")]
         with: Vec<PathBuf>,
-        /// Only builds of `orders`, for tuning and profiling
+        /// Only our own functions, for tuning and profiling
         #[arg(long)]
         no_peers: bool,
     },
+    /// Fifty functions that share forty calls a second, beside Powertools; and fifty buyers of one item
+    Brownout,
+    /// The checkout example's requests, batches and ticks, beside Powertools
+    Checkout,
     /// The library and the local server on small and large inputs
     Width,
     /// Many requests through random faults and kills, and then an audit
     Soak {
         #[arg(long, default_value_t = 100_000)]
         requests: usize,
+        /// How many checkouts follow, with their steps
+        #[arg(long, default_value_t = 10_000)]
+        checkouts: usize,
     },
 }
 
@@ -57,6 +65,11 @@ async fn main() {
             compare::run(rounds, contenders).await;
         }
         Command::Width => width::run().await,
-        Command::Soak { requests } => soak::run(requests).await,
+        Command::Brownout => brownout::run().await,
+        Command::Checkout => checkout::run().await,
+        Command::Soak { requests, checkouts } => {
+            soak::orders(requests).await;
+            soak::checkouts(checkouts).await;
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{process::Child, time::Duration};
 
+use idempost::testing::Process;
 use nix::{time::ClockId, unistd::Pid};
 
 pub fn millis(duration: Duration) -> f64 {
@@ -9,9 +10,16 @@ pub fn millis(duration: Duration) -> f64 {
 }
 
 /// User and system time of all of a process's threads.
-pub fn cpu_millis(process: &Child) -> f64 {
+fn cpu_millis(process: &Child) -> f64 {
     let clock = ClockId::pid_cpu_clock_id(Pid::from_raw(process.id() as i32)).unwrap();
     millis(clock.now().unwrap().into())
+}
+
+/// CPU time so far, once the function has gone back to sleep.
+pub async fn settled_cpu(function: &Process) -> f64 {
+    function.ready().await;
+    tokio::time::sleep(Duration::from_millis(2)).await;
+    cpu_millis(&function.child)
 }
 
 pub fn thread_cpu_millis() -> f64 {

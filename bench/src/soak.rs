@@ -8,15 +8,15 @@ use std::{
 };
 
 use futures_util::future::join_all;
-use idempost::testing::{Fault, Reply, TestDb};
+use idempost::testing::{Fault, Reply, TestDb, events};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::{
     contenders,
-    lambda::{self, Function},
+    lambda::{self, Process},
     measure::peak_megabytes,
-    proxy,
+    shop::Shop,
 };
 
 const PROCESSES: usize = 12;
@@ -49,9 +49,15 @@ impl Clients {
     }
 
     /// Follows the clients' rule: resend until the answer is a stored one.
-    async fn order(&self, function: &mut Function, command: &mut Command, mortal: bool) {
+    async fn order(
+        &self,
+        function: &mut Process,
+        command: &mut Command,
+        mortal: bool,
+        (path, body): &(&str, Value),
+    ) {
         let key = self.next_key();
-        let event = lambda::order_event(key, 1);
+        let event = lambda::event(path, key, body.clone());
         for _ in 0..100 {
             let doomed = mortal && fastrand::u8(..100) == 0;
             let lifetime =
@@ -59,7 +65,7 @@ impl Clients {
             let Ok(answer) = tokio::time::timeout(lifetime, function.invoke(&event, TIMEOUT)).await
             else {
                 self.note("kills");
-                *function = Function::start(command).await;
+                *function = Process::start(command).await;
                 continue;
             };
             let mut answer = answer.expect("an answer before the deadline");
@@ -94,11 +100,10 @@ fn random_fault() -> Option<Fault> {
     Some(fastrand::choice([Fault::Before, Fault::After, Fault::Late])?(reply))
 }
 
-pub async fn run(requests: usize) {
-    let program = contenders::ours("orders");
+pub async fn orders(requests: usize) {
+    let program = contenders::ours("idempost", "orders");
     let (db, clients, start) = (TestDb::start(), Clients::default(), Instant::now());
     let (orders, records) = (db.table(&["pk"]).await, db.table(&["pk"]).await);
-    let url = proxy::listen(db.wire().clone(), db.url()).await;
     db.wire().model_conflicts(Duration::from_millis(2));
     // An outage in every twentieth second outlasts the deadline.
     db.wire().inject(move |_| match start.elapsed().as_secs() % 20 {
@@ -106,21 +111,23 @@ pub async fn run(requests: usize) {
         _ => random_fault(),
     });
 
+    let request = ("/orders", json!({"productId": "sku-1", "quantity": 1}));
     let process = async |index: usize| {
-        let mut command = lambda::command(&program, &url, &orders, &records);
+        let mut command = db.command(&program).await;
+        command.envs([("ORDERS_TABLE", &orders), ("IDEMPOTENCY_TABLE", &records)]);
         command.env("IDEMPOTENCY_LOOKUP", ["first", "skip"][index % 2]).stdout(Stdio::null());
-        let mut function = Function::start(&mut command).await;
+        let mut function = Process::start(&mut command).await;
         let mut early = None;
         while clients.sent.replace(clients.sent.get() + 1) < requests {
-            clients.order(&mut function, &mut command, index >= LONG_LIVED).await;
+            clients.order(&mut function, &mut command, index >= LONG_LIVED, &request).await;
             if clients.sent.get() >= requests / 10 {
-                early.get_or_insert_with(|| peak_megabytes(&function.process));
+                early.get_or_insert_with(|| peak_megabytes(&function.child));
             }
             if index >= LONG_LIVED && fastrand::u8(..50) == 0 {
                 db.wire().land_late().await;
             }
         }
-        (early.unwrap_or_default(), peak_megabytes(&function.process))
+        (early.unwrap_or_default(), peak_megabytes(&function.child))
     };
     let memory = join_all((0..PROCESSES).map(process)).await;
     db.wire().land_late().await;
@@ -143,4 +150,54 @@ pub async fn run(requests: usize) {
         println!("peak memory of a process: {early:.2} MB after a tenth, {late:.2} MB at the end");
         assert!(*late < early * 1.05, "memory grew");
     }
+}
+
+/// The same clients against the checkout example, with faults at the provider too, and with
+/// finishers that are killed.
+pub async fn checkouts(requests: usize) {
+    let program = contenders::ours("checkout", "checkout");
+    let (shop, clients, start) = (Shop::open(1).await, Clients::default(), Instant::now());
+    for wire in [&shop.meter.database, &shop.provider_wire] {
+        wire.inject(|_| random_fault());
+    }
+    let request = ("/checkout", Shop::cart(0));
+    let process = async |index: usize| {
+        let mut command = shop.command(&program);
+        let mut function = Process::start(&mut command).await;
+        while clients.sent.replace(clients.sent.get() + 1) < requests {
+            clients.order(&mut function, &mut command, index >= LONG_LIVED, &request).await;
+            if fastrand::u8(..20) == 0 {
+                let lifetime = Duration::from_millis(fastrand::u64(..200));
+                if tokio::time::timeout(lifetime, function.invoke(&events::schedule(), TIMEOUT))
+                    .await
+                    .is_err()
+                {
+                    clients.note("finishers killed");
+                    function = Process::start(&mut command).await;
+                }
+                tokio::join!(shop.meter.database.land_late(), shop.provider_wire.land_late());
+            }
+        }
+    };
+    join_all((0..PROCESSES).map(process)).await;
+    println!("{requests} checkouts in {:.0?}, with {:?}", start.elapsed(), clients.events.take());
+
+    for wire in [&shop.meter.database, &shop.provider_wire] {
+        wire.heal();
+        wire.land_late().await;
+    }
+    // A step whose finisher failed again and again waits up to ten minutes.
+    let (finisher, end) = (
+        Process::start(&mut shop.command(&program)).await,
+        Instant::now() + Duration::from_mins(11),
+    );
+    while finisher.invoke(&events::schedule(), Duration::from_secs(15)).await.unwrap()["unfinishedSteps"]
+        != 0
+    {
+        assert!(Instant::now() < end, "steps are left");
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+    let paid = shop.audit();
+    assert_eq!(paid, clients.answers.take().len());
+    println!("{paid} keys acknowledged = paid orders = charges = receipts = units sold; none held");
 }

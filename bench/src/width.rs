@@ -13,12 +13,17 @@ use hyper::body::Bytes;
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use idempost::{
     Call, Commit, Idempotency, Operation, Response,
+    axum::{Fields, outlive_clients},
+    json_body,
+    lambda_http::tower::ServiceExt,
     testing::{
         engine::{self, Database},
         post,
     },
 };
+use serde::Serialize;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use crate::{
@@ -31,7 +36,7 @@ use crate::{
 const REQUESTS: usize = 300;
 
 pub async fn run() {
-    let server = contenders::ours("idempost");
+    let server = contenders::ours("idempost", "idempost");
     let database = Database::memory().unwrap();
     // On another thread, so that this thread's CPU time is the library's and the SDK's alone.
     let engine_runtime =
@@ -44,7 +49,7 @@ pub async fn run() {
     table(&["Input", "New: CPU, ms", "New: wall, ms", "Replay: CPU, ms", "Replay: wall, ms"]);
     let small = json!({"quantity": 1});
     for (records, label) in [(1000, "1,000 records"), (1_000_000, "1,000,000 records")] {
-        fill(&database, records);
+        database::fill(&database, records);
         time(&operation, &format!("1 write, {label}"), &small, 1, 100).await;
     }
     time(&operation, "99 writes", &small, 99, 100).await;
@@ -66,16 +71,78 @@ pub async fn run() {
             .await;
         time(&operation, &format!("{kilobytes} KB of response"), &small, 1, bytes).await;
     }
+    hashing(&operation).await;
+    under_axum(&operation).await;
     engine_runtime.shutdown_background();
     local_server(&server).await;
 }
 
-/// Adds items the size of an order's record.
-fn fill(database: &Database, records: usize) {
-    let record = |_| json!({"pk": {"S": format!("idempost#{}", Uuid::new_v4())}, "x": {"S": "x".repeat(500)}});
-    for _ in 0..records / 1000 {
-        let items = serde_json::from_value((0..1000).map(record).collect()).unwrap();
-        database.import_items(RECORDS, items, Default::default()).unwrap();
+/// What the fields add to a replay, against the least that hashing them could cost.
+async fn hashing(operation: &Operation) {
+    #[derive(Serialize)]
+    struct Line {
+        units: u32,
+        sku: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        note: Option<String>,
+    }
+    async fn compare(operation: &Operation, label: &str, fields: &impl Serialize) {
+        async fn replay(operation: &Operation, key: Uuid, fields: &impl Serialize) -> f64 {
+            let (call, start) =
+                (Call::from_lambda(&post("/", "alice", key, "")), thread_cpu_millis());
+            let work = |_, _| async { Ok(Commit::new(Response::default())) };
+            assert_eq!(operation.run(call, Ok(fields), work).await.status(), 200);
+            thread_cpu_millis() - start
+        }
+        let (keys, mut ours, mut floor) =
+            ([Uuid::new_v4(), Uuid::new_v4()], Samples::default(), Samples::default());
+        for _ in 0..REQUESTS {
+            ours.0.push(
+                replay(operation, keys[0], fields).await - replay(operation, keys[1], &()).await,
+            );
+            let start = thread_cpu_millis();
+            std::hint::black_box(Sha256::digest(serde_json::to_vec(fields).unwrap()));
+            floor.0.push(thread_cpu_millis() - start);
+        }
+        let (ours, floor) = (ours.median(), floor.median());
+        println!("| {label} | {ours:.2} | {floor:.2} | {:.2}× |", ours / floor);
+    }
+    table(&["Hashing 300 KB", "CPU, ms", "`to_vec` and SHA-256, ms", "Ratio"]);
+    let lines = |note: Option<&str>| -> Vec<Line> {
+        (0..9600)
+            .map(|i| Line { units: 12, sku: format!("sku-{i:05}"), note: note.map(Into::into) })
+            .collect()
+    };
+    compare(operation, "Small objects", &json!(lines(None))).await;
+    compare(operation, "Small structs, out of order", &lines(Some(""))).await;
+    compare(operation, "The same, each with a `None`", &lines(None)).await;
+}
+
+/// The same endpoint, called directly and through a router.
+async fn under_axum(operation: &Operation) {
+    let operation = operation.clone();
+    let create = async move |call: Call, Fields(fields): Fields<Value>| {
+        operation.run(call, fields, |_, _| async { Ok(Commit::new(Response::default())) }).await
+    };
+    let router =
+        outlive_clients(axum::Router::new().route("/", axum::routing::post(create.clone())));
+    table(&["A new request's CPU, ms", "Direct", "Under axum"]);
+    for bytes in [30, 60_000] {
+        let (mut direct, mut routed) = (Samples::default(), Samples::default());
+        for _ in 0..REQUESTS {
+            let [one, other] = [(); 2]
+                .map(|()| post("/", "alice", Uuid::new_v4(), json!("x".repeat(bytes)).to_string()));
+            let start = thread_cpu_millis();
+            assert_eq!(
+                create(Call::from_lambda(&one), Fields(json_body(one.body()))).await.status(),
+                200
+            );
+            let middle = thread_cpu_millis();
+            assert_eq!(router.clone().oneshot(other).await.unwrap().status(), 200);
+            direct.0.push(middle - start);
+            routed.0.push(thread_cpu_millis() - middle);
+        }
+        println!("| {bytes} bytes | {:.3} | {:.3} |", direct.median(), routed.median());
     }
 }
 
@@ -124,7 +191,7 @@ async fn time(
 
 async fn local_server(program: &std::path::Path) {
     let data = format!("target/bench/{}.db", Uuid::new_v4());
-    let mut command = lambda::command(program, "http://127.0.0.1:9", ORDERS, RECORDS);
+    let mut command = lambda::command(program, "http://127.0.0.1:9");
     let mut server =
         command.args(["--port", "0", "--data", &data]).stdout(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(server.stdout.take().unwrap()).lines();

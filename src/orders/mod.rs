@@ -1,10 +1,13 @@
 //! The order endpoint, `POST /orders` and `GET /orders/{orderId}`, on the public API alone.
 
 mod order;
-mod settings;
 
-use aws_sdk_dynamodb::types::AttributeValue::S;
-use idempost::{Call, Commit, Error, Idempotency, Operation, Response, json_response};
+use std::sync::Arc;
+
+use aws_sdk_dynamodb::{Client, types::AttributeValue::S};
+use idempost::{
+    BoxError, Call, Commit, Env, Error, Function, Idempotency, Operation, Response, json_response,
+};
 use lambda_http::{
     Request, RequestExt,
     http::{Method, StatusCode, header::LOCATION},
@@ -13,7 +16,6 @@ use lambda_http::{
 use uuid::Uuid;
 
 use order::{NewOrder, Order};
-pub use settings::settings;
 
 /// The operation under which orders' keys are stored.
 pub const CREATE_ORDER: &str = "create-order";
@@ -22,8 +24,28 @@ const NO_ROUTE: &str = "There is no such route. Use POST /orders or GET /orders/
 const NO_ORDER: &str =
     "You have no order with this id. Check the id, and who you are signed in as.";
 
-/// The handler behind both the Lambda function and `idempost serve`.
-#[derive(Clone)]
+/// The function behind both the `orders` binary and `idempost serve`.
+pub async fn function(env: Env) -> Result<Function, BoxError> {
+    let idempotency = env.idempotency()?;
+    let orders = Arc::new(Orders::new(&idempotency, env.table("ORDERS_TABLE")?));
+    Ok(Function::new(&idempotency).http(move |request| {
+        let orders = orders.clone();
+        async move { orders.handle(request).await }
+    }))
+}
+
+/// The arguments of [`Orders::new`], for a client and variables of your own. The error names the
+/// variable at fault.
+pub fn settings(
+    client: Client,
+    variable: impl Fn(&str) -> Option<String>,
+) -> Result<(Idempotency, String), String> {
+    let env = Env::new(client, variable);
+    Ok((env.idempotency()?, env.table("ORDERS_TABLE")?))
+}
+
+/// The handler of both routes.
+#[derive(Clone, Debug)]
 pub struct Orders {
     create: Operation,
     get: Operation,
@@ -97,7 +119,11 @@ fn route(request: &Request) -> Route<'_> {
     let segments: Vec<&str> = path.split('/').skip(1).collect();
     let segments = match (matched, &segments[..]) {
         (Some("/orders"), _) => return Route::Orders,
-        (Some("/orders/{orderId}"), [.., id]) => return Route::Order(id),
+        (Some("/orders/{orderId}"), [.., id]) => {
+            // The gateway has decoded its own copy.
+            let decoded = request.path_parameters_ref().and_then(|all| all.first("orderId"));
+            return Route::Order(decoded.filter(|_| id.contains('%')).unwrap_or(id));
+        }
         (_, [first, rest @ ..]) if Some(*first) == stage && rest.first() == Some(&"orders") => rest,
         (_, all) => all,
     };

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
-/// The owned fields. Their names are hashed, so they are stored data.
+/// The request fields. Their names are hashed, so they are stored data.
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct NewOrder {
@@ -69,7 +69,7 @@ pub(super) struct Order {
 impl Order {
     pub fn new(wanted: NewOrder, attempt: &Attempt) -> Result<Self, BoxError> {
         Ok(Self {
-            // Not the attempt's token: once its record has expired, a key makes a new order.
+            // Not derived from the key: once its record has expired, a key makes a new order.
             order_id: Uuid::new_v4().to_string(),
             product_id: wanted.product_id,
             quantity: wanted.quantity,

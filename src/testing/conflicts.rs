@@ -30,23 +30,32 @@ impl Conflicts {
         let Some(duration) = *self.duration.lock().unwrap() else {
             return Ok(commit.await);
         };
-        let items = self.items(body);
-        let cancelled = Arc::new(AtomicBool::new(false));
-        let mut reasons = vec!["None"; items.len()];
+        let body: Value = serde_json::from_slice(body).expect("the SDK sends JSON");
+        let (items, cancelled) = (self.items(&body), Arc::new(AtomicBool::new(false)));
+        let is_transaction = body.get("TransactItems").is_some();
         {
             let mut held = self.held.lock().unwrap();
-            for (item, reason) in items.iter().zip(&mut reasons) {
-                let holder = held.entry(item.clone()).or_insert_with(|| cancelled.clone());
-                if !Arc::ptr_eq(holder, &cancelled) {
-                    *reason = "TransactionConflict";
-                    // On AWS a conflict does not prove that the rival commits: both may lose.
+            let holders: Vec<_> = items.iter().map(|item| held.get(item)).collect();
+            if holders.iter().any(Option::is_some) {
+                // Items are prepared in parallel, so with two in common each side can hold one.
+                let holds = |holder| {
+                    holders.iter().flatten().filter(|other| Arc::ptr_eq(other, holder)).count()
+                };
+                if let Some(holder) = holders.iter().flatten().find(|holder| holds(holder) > 1) {
                     holder.fetch_or(fastrand::u8(..8) == 0, SeqCst);
                 }
+                return Err(holders
+                    .iter()
+                    .map(|holder| holder.map_or("None", |_| "TransactionConflict"))
+                    .collect());
             }
-            if reasons.contains(&"TransactionConflict") {
-                held.retain(|_, holder| !Arc::ptr_eq(holder, &cancelled));
-                return Err(reasons);
+            if is_transaction {
+                held.extend(items.iter().map(|item| (item.clone(), cancelled.clone())));
             }
+        }
+        // A lone put gives way to a transaction, and holds nothing itself.
+        if !is_transaction {
+            return Ok(commit.await);
         }
         tokio::time::sleep(duration).await;
         let result = match cancelled.load(SeqCst) {
@@ -58,8 +67,7 @@ impl Conflicts {
     }
 
     /// The table and key of each action.
-    fn items(&self, body: &[u8]) -> Vec<String> {
-        let body: Value = serde_json::from_slice(body).expect("the SDK sends JSON");
+    fn items(&self, body: &Value) -> Vec<String> {
         let keys = self.keys.lock().unwrap();
         let actions = body["TransactItems"].as_array().into_iter().flatten();
         let actions = actions.filter_map(|action| action.as_object()?.values().next());
@@ -73,6 +81,6 @@ impl Conflicts {
                 None => format!("{table} {attributes}"),
             }
         };
-        actions.map(item).collect()
+        actions.chain(body.get("Item").and(Some(body))).map(item).collect()
     }
 }

@@ -1,16 +1,26 @@
 //! A database with tables of its own for one test.
 
-use std::sync::Mutex;
+use std::{
+    collections::HashMap,
+    process::Command,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use aws_sdk_dynamodb::{Client, types::AttributeValue};
 use uuid::Uuid;
 
-use super::{Wire, engine};
-use crate::{Idempotency, Item};
+use super::{clock::Clock, process::lambda_command, proxy, wire::Wire};
+use crate::{
+    endpoint::idempotency::Idempotency, function::env::Env, local::engine, log::line::LogLine,
+    store::Item,
+};
 
 /// A database for one test: the embedded engine, or the plain-HTTP server that
 /// `IDEMPOST_TEST_ENDPOINT` names, from which its tables are removed when it is dropped.
+#[derive(Debug)]
 pub struct TestDb {
+    clock: Clock,
     url: String,
     wire: Wire,
     client: Client,
@@ -29,8 +39,17 @@ impl TestDb {
             engine::serve(database, ([127, 0, 0, 1], 0).into()).expect("a free port on loopback")
         });
         let wire = Wire::new(engine::connector());
-        let client = engine::client(&url, wire.clone());
-        Self { direct: engine::client(&url, engine::connector()), url, wire, client, to_remove }
+        let (clock, client) = (Clock::default(), engine::client(&url, wire.clone()));
+        let client =
+            Client::from_conf(client.config().to_builder().time_source(clock.clone()).build());
+        Self {
+            clock,
+            direct: engine::client(&url, engine::connector()),
+            url,
+            wire,
+            client,
+            to_remove,
+        }
     }
 
     /// The server's URL.
@@ -65,6 +84,28 @@ impl TestDb {
     pub async fn idempotency(&self) -> Idempotency {
         let idempotency = Idempotency::new(self.client(), self.table(&["pk"]).await);
         idempotency.log_to(|line| println!("{}", line.to_emf()))
+    }
+
+    /// An [`Env`] with this client and these variables, whose log lines the test harness captures.
+    pub fn env(&self, variables: &[(&str, &str)]) -> Env {
+        let variables: HashMap<String, String> =
+            variables.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        let mut env: Env =
+            Env::new(self.client(), Box::new(move |name| variables.get(name).cloned()));
+        env.sink = Some(Arc::new(|line: &LogLine| println!("{}", line.to_emf())));
+        env
+    }
+
+    /// A command for [`Process::start`](super::Process::start) that runs a real binary, whose calls
+    /// go over the wire.
+    pub async fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        lambda_command(program, &proxy::listen(self.wire.clone(), &self.url).await)
+    }
+
+    /// Moves on the clock of [`client`](Self::client), by which records expire, holds lapse and
+    /// steps park. Deadlines and pauses stay in real time.
+    pub fn advance(&self, by: Duration) {
+        self.clock.advance(by);
     }
 
     /// Writes an item, past any faults.

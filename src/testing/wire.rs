@@ -11,38 +11,16 @@ use aws_smithy_runtime_api::client::{
     orchestrator::{HttpRequest, HttpResponse},
     result::ConnectorError,
 };
-use serde_json::{Value, json};
-use tokio::sync::Barrier;
+use tokio::sync::{Barrier, oneshot};
 
-use super::conflicts::Conflicts;
-
-const TRANSACTION: &str = "TransactWriteItems";
-
-/// When a call takes effect, and what its caller gets instead of the real reply.
-#[derive(Clone, Debug)]
-pub enum Fault {
-    /// The call never reaches the database.
-    Before(Reply),
-    /// The call takes effect, and its reply is lost.
-    After(Reply),
-    /// The call is held back until [`Wire::land_late`].
-    Late(Reply),
-}
-
-/// What a caller gets under a [`Fault`].
-#[derive(Clone, Debug)]
-pub enum Reply {
-    /// The connection is reset.
-    Reset,
-    /// Nothing, ever.
-    Hang,
-    /// An HTTP status and one of DynamoDB's error codes, such as `(400, "ThrottlingException")`.
-    Error(u16, &'static str),
-    /// A cancelled transaction, with a reason for each action. The record is the first.
-    Cancelled(Vec<&'static str>),
-}
+use super::{
+    conflicts::Conflicts,
+    fault::{Fault, Reply},
+};
 
 /// A connector beneath the SDK client that counts calls, injects faults and stages races.
+///
+/// To it, any commit is a transaction: a record that is put alone too.
 #[derive(Clone)]
 pub struct Wire(Arc<Shared>);
 
@@ -54,8 +32,15 @@ struct Shared {
 
 type Plan = Box<dyn FnMut(&str) -> Option<Fault> + Send>;
 
+type Delay = Box<dyn FnMut(&str) -> Duration + Send>;
+
+/// How many calls are to pass before a crash, whether that call lands, and whom to tell.
+struct Crash(usize, bool, oneshot::Sender<()>);
+
 #[derive(Default)]
 struct State {
+    delay: Option<Delay>,
+    crash: Option<Crash>,
     queued: VecDeque<Fault>,
     plan: Option<Plan>,
     calls: BTreeMap<String, usize>,
@@ -91,10 +76,34 @@ impl Wire {
         self.state().plan = Some(Box::new(plan));
     }
 
-    /// Ends the injected faults.
+    /// Makes each reply, a fault's too, as late as `delay` says for its operation's name.
+    pub fn slow(&self, delay: impl FnMut(&str) -> Duration + Send + 'static) {
+        self.state().delay = Some(Box::new(delay));
+    }
+
+    /// Drops `request` at its `call`th call from now, counting from 1, as a killed process would.
+    /// That call takes effect only if `lands`. Gives the request's output if it makes fewer calls.
+    pub async fn crash_at<T>(
+        &self,
+        call: usize,
+        lands: bool,
+        request: impl Future<Output = T>,
+    ) -> Option<T> {
+        let (crash, crashed) = oneshot::channel();
+        self.state().crash =
+            Some(Crash(call.checked_sub(1).expect("calls count from 1"), lands, crash));
+        let output = tokio::select! {
+            output = request => Some(output),
+            Ok(()) = crashed => None,
+        };
+        self.state().crash = None;
+        output
+    }
+
+    /// Ends the injected faults and delays.
     pub fn heal(&self) {
         let mut state = self.state();
-        state.plan = None;
+        (state.plan, state.delay) = (None, None);
         state.queued.clear();
     }
 
@@ -110,7 +119,7 @@ impl Wire {
     }
 
     /// Makes each transaction hold its items for `duration`. As on AWS, one that meets another is
-    /// cancelled with `TransactionConflict`, and sometimes both are.
+    /// cancelled with `TransactionConflict`. If they share two items or more, sometimes both are.
     pub fn model_conflicts(&self, duration: Duration) {
         *self.0.conflicts.duration.lock().unwrap() = Some(duration);
     }
@@ -138,28 +147,45 @@ impl Wire {
     }
 
     async fn send(self, request: HttpRequest) -> Result<HttpResponse, ConnectorError> {
-        let fault = {
+        let (name, is_put) = (operation(&request).to_owned(), operation(&request) == "PutItem");
+        let (crash, fault, delay) = {
             let mut state = self.state();
-            *state.calls.entry(operation(&request).into()).or_default() += 1;
-            let queued = state.queued.pop_front_if(|_| operation(&request) == TRANSACTION);
-            queued.or_else(|| state.plan.as_mut()?(operation(&request)))
+            *state.calls.entry(name.clone()).or_default() += 1;
+            let crash = state
+                .crash
+                .take_if(|Crash(calls, ..)| std::mem::replace(calls, calls.saturating_sub(1)) == 0);
+            let queued = state.queued.pop_front_if(|_| is_commit(&request));
+            let fault = queued.or_else(|| state.plan.as_mut()?(&name));
+            (crash, fault, state.delay.as_mut().map(|delay| delay(&name)))
         };
-        match fault {
+        if let Some(Crash(_, lands, crash)) = crash {
+            if lands {
+                self.deliver(request).await?;
+            }
+            let _ = crash.send(());
+            return std::future::pending().await;
+        }
+        let due = delay.map(|delay| tokio::time::Instant::now() + delay);
+        let reply = match fault {
             None => self.deliver(request).await,
-            Some(Fault::Before(reply)) => reply.give().await,
+            Some(Fault::Before(reply)) => reply.give(is_put).await,
             Some(Fault::After(reply)) => {
                 self.deliver(request).await?;
-                reply.give().await
+                reply.give(is_put).await
             }
             Some(Fault::Late(reply)) => {
                 self.state().late.push(request);
-                reply.give().await
+                reply.give(is_put).await
             }
+        };
+        if let Some(due) = due {
+            tokio::time::sleep_until(due).await;
         }
+        reply
     }
 
     async fn deliver(&self, request: HttpRequest) -> Result<HttpResponse, ConnectorError> {
-        if operation(&request) != TRANSACTION {
+        if !is_commit(&request) {
             return self.0.database.call(request).await;
         }
         let (shared, start_line) = (self.0.clone(), self.state().start_line.pop());
@@ -168,10 +194,13 @@ impl Wire {
             if let Some(barrier) = start_line {
                 barrier.wait().await;
             }
-            let body = request.body().bytes().unwrap_or_default().to_vec();
+            let (body, is_put) = (
+                request.body().bytes().unwrap_or_default().to_vec(),
+                operation(&request) == "PutItem",
+            );
             match shared.conflicts.run(&body, async { shared.database.call(request).await }).await {
                 Ok(answer) => answer,
-                Err(reasons) => Reply::Cancelled(reasons).give().await,
+                Err(reasons) => Reply::Cancelled(reasons).give(is_put).await,
             }
         });
         transaction.await.map_err(|error| ConnectorError::other(error.into(), None))?
@@ -182,29 +211,17 @@ impl Wire {
     }
 }
 
+/// DynamoDB's name for the call or, on a wire to any other server, the end of its path.
 fn operation(request: &HttpRequest) -> &str {
-    let target = request.headers().get("x-amz-target").unwrap_or_default();
-    target.rsplit('.').next().unwrap_or_default()
+    let target = request.headers().get("x-amz-target").unwrap_or(request.uri());
+    target.rsplit(['.', '/']).next().unwrap_or_default()
 }
 
-impl Reply {
-    async fn give(self) -> Result<HttpResponse, ConnectorError> {
-        let (status, code, reasons) = match self {
-            Self::Reset => {
-                return Err(ConnectorError::io(
-                    std::io::Error::from(std::io::ErrorKind::ConnectionReset).into(),
-                ));
-            }
-            Self::Hang => return std::future::pending().await,
-            Self::Error(status, code) => (status, code, Vec::new()),
-            Self::Cancelled(reasons) => (400, "TransactionCanceledException", reasons),
-        };
-        let body = json!({
-            "__type": format!("com.amazonaws.dynamodb.v20120810#{code}"),
-            "Message": format!("injected {code} {reasons:?}"),
-            "CancellationReasons": reasons.iter().map(|code| json!({ "Code": code, "Message": format!("because of {code}") })).collect::<Value>(),
-        });
-        Ok(HttpResponse::new(status.try_into().expect("an HTTP status"), body.to_string().into()))
+fn is_commit(request: &HttpRequest) -> bool {
+    let body = || str::from_utf8(request.body().bytes().unwrap_or_default()).unwrap_or_default();
+    match operation(request) {
+        "PutItem" => body().contains(r#""idempost":{"M""#),
+        other => other == "TransactWriteItems",
     }
 }
 

@@ -1,6 +1,8 @@
 //! What each failure of DynamoDB is taken for.
 
+use aws_runtime::retries::classifiers::THROTTLING_ERRORS;
 use aws_sdk_dynamodb::types::AttributeValue;
+use futures_util::future::join_all;
 use idempost::{
     Lookup,
     testing::{
@@ -24,28 +26,37 @@ fn denied() -> Option<Fault> {
     Some(Before(Error(400, "AccessDeniedException")))
 }
 
-fn busy() -> [Reply; 10] {
-    [
+/// Failures that leave nothing in doubt, and whether each can mean that a twin is at work.
+fn busy() -> Vec<(Reply, bool)> {
+    let twins = [
         Cancelled(vec!["TransactionConflict", "None"]),
-        Cancelled(vec!["None", "ThrottlingError"]),
-        Cancelled(vec!["ProvisionedThroughputExceeded", CHECK_FAILED]),
-        Error(400, "ThrottlingException"),
-        Error(400, "ProvisionedThroughputExceededException"),
-        Error(400, "RequestLimitExceeded"),
         Error(400, "TransactionConflictException"),
-        Error(400, "ExpiredTokenException"),
-        Error(429, "TooManyRequests"),
         // The winner has gone again by the time that it is read.
         Cancelled(vec![CHECK_FAILED, "None"]),
-    ]
+    ];
+    let others = [
+        Cancelled(vec!["None", "TransactionConflict"]),
+        Cancelled(vec!["None", "TransactionConflict", "ValidationError"]),
+        Cancelled(vec!["None", "ThrottlingError"]),
+        Cancelled(vec!["ProvisionedThroughputExceeded", CHECK_FAILED]),
+        Error(400, "ExpiredTokenException"),
+        Error(400, "InvalidSignatureException"),
+        Error(429, "TooManyRequests"),
+    ];
+    let throttles = THROTTLING_ERRORS.iter().filter(|code| !code.contains("InProgress"));
+    let others = others.into_iter().chain(throttles.map(|code| Error(400, code)));
+    twins.map(|reply| (reply, true)).into_iter().chain(others.map(|reply| (reply, false))).collect()
 }
 
-fn unknown() -> [Reply; 5] {
+fn unknown() -> [Reply; 8] {
     [
         Reset,
         Error(500, "InternalServerError"),
         Error(503, "ServiceUnavailable"),
-        Error(408, "RequestTimeout"),
+        Error(502, ""),
+        Error(504, ""),
+        Error(408, ""),
+        Error(400, "RequestTimeoutException"),
         Error(400, "TransactionInProgressException"),
     ]
 }
@@ -65,14 +76,20 @@ async fn a_lost_reply_is_settled_within_the_request_and_a_retry_replays() {
 }
 
 #[tokio::test]
-async fn a_busy_or_unknown_send_is_read_for_and_resent() {
-    for reply in busy().into_iter().chain(unknown()) {
+async fn a_send_is_resent_and_read_for_only_if_it_or_a_twin_may_have_won() {
+    let cases = busy().into_iter().chain(unknown().map(|reply| (reply, true)));
+    join_all(cases.map(async |(reply, rereads)| {
         let shop = Shop::open().await;
         shop.db.wire().fail_next_transaction(Before(reply.clone()));
         assert_created(&shop.order(key(), A).await);
-        assert_eq!((shop.calls(), shop.counts().await), ((2, 2), (1, 1)), "{reply:?}");
+        assert_eq!(
+            (shop.calls(), shop.counts().await),
+            ((1 + usize::from(rereads), 2), (1, 1)),
+            "{reply:?}"
+        );
         assert_eq!(shop.last_line()["attempts"], 2);
-    }
+    }))
+    .await;
 }
 
 #[tokio::test]
@@ -113,17 +130,26 @@ async fn a_real_failure_on_the_orders_side_writes_neither_item() {
 
 #[tokio::test]
 async fn a_defect_is_a_503_only_while_a_send_is_unsettled() {
-    let cases =
-        busy().map(|reply| (reply, 500)).into_iter().chain(unknown().map(|reply| (reply, 503)));
-    for (reply, status) in cases {
+    let cases = busy()
+        .into_iter()
+        .map(|(reply, _)| (reply, 500))
+        .chain(unknown().map(|reply| (reply, 503)));
+    join_all(cases.map(async |(reply, status)| {
         let shop = Shop::with(Lookup::Skip).await;
-        let first = Some(Before(reply.clone()));
-        script(&shop, [first.clone(), denied()]);
-        assert_eq!(shop.order(key(), A).await.status(), status, "{reply:?}, then a denied read");
-        script(&shop, [first, None, denied()]);
-        assert_eq!(shop.order(key(), A).await.status(), status, "{reply:?}, then a denied send");
+        for denied_call in ["GetItem", "TransactWriteItems"] {
+            shop.db.wire().fail_next_transaction(Before(reply.clone()));
+            shop.db
+                .wire()
+                .inject(move |call| denied().filter(|_| call != "GetItem" || call == denied_call));
+            assert_eq!(
+                shop.order(key(), A).await.status(),
+                status,
+                "{reply:?}, then a denied {denied_call}"
+            );
+        }
         assert_eq!(shop.counts().await, (0, 0));
-    }
+    }))
+    .await;
 }
 
 #[tokio::test]
@@ -171,21 +197,17 @@ async fn a_get_is_retried_like_any_read() {
 }
 
 #[tokio::test]
-async fn a_silent_or_throttling_database_gets_a_503_just_before_the_deadline() {
+async fn a_silent_database_gets_a_503_just_before_the_deadline() {
     let shop = Shop::open().await;
     tokio::time::pause();
-    for (reply, calls) in [(Hang, 3..15), (Error(400, "ThrottlingException"), 45..90)] {
-        shop.db.wire().inject(move |_| Some(Before(reply.clone())));
-        let response = shop.instance().handle(post("/orders", "alice", key(), A)).await;
-        assert_problem(&response, 503, "retry_with_same_key");
-        let line = shop.last_line();
-        assert!((9750.0..9752.0).contains(&line["durationMs"].as_f64().unwrap()), "{line}");
-        // One loop: the SDK adds no retries of its own.
-        let (reads, attempts) = (shop.calls().0, line["attempts"].as_u64().unwrap() as usize);
-        assert!(calls.contains(&reads) && reads == attempts, "{reads} reads: {line}");
-    }
-    tokio::time::resume();
-    assert_eq!(shop.counts().await, (0, 0));
+    shop.db.wire().inject(|_| Some(Before(Hang)));
+    assert_problem(&shop.order(key(), A).await, 503, "retry_with_same_key");
+    let line = shop.last_line();
+    assert!((9750.0..9752.0).contains(&line["durationMs"].as_f64().unwrap()), "{line}");
+    assert!(shop.last_cause().contains("did not answer"));
+    // One loop: the SDK adds no retries of its own.
+    let reads = shop.calls().0;
+    assert!((3..=8).contains(&reads) && line["attempts"] == reads, "{reads} reads: {line}");
 }
 
 #[tokio::test]

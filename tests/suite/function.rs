@@ -24,7 +24,7 @@ async fn every_sample_event_gets_its_answer_and_one_log_line() {
     let shop = Shop::open().await;
     let mut binary = shop.binary().await;
     let mut function =
-        Function::start(binary.env("METRICS_NAMESPACE", "shop").stdout(Stdio::piped())).await;
+        Process::start(binary.env("METRICS_NAMESPACE", "shop").stdout(Stdio::piped())).await;
     for (file, status, _) in expected {
         let event =
             serde_json::from_slice(&std::fs::read(format!("events/{file}")).unwrap()).unwrap();
@@ -32,7 +32,7 @@ async fn every_sample_event_gets_its_answer_and_one_log_line() {
     }
     assert_eq!(shop.counts().await, (2, 2));
 
-    let (mut stdout, mut log) = (function.process.stdout.take().unwrap(), String::new());
+    let (mut stdout, mut log) = (function.child.stdout.take().unwrap(), String::new());
     drop(function);
     stdout.read_to_string(&mut log).unwrap();
     let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
@@ -49,10 +49,10 @@ async fn a_restarted_function_replays_with_the_configured_window() {
     let shop = Shop::open().await;
     let (mut binary, event) = (shop.binary().await, order_event(key(), 1));
     binary.env("RETRY_WINDOW_HOURS", "1").env("RETENTION_HOURS", "3");
-    let mut first = Function::start(&mut binary).await.invoke(&event, TIMEOUT).await.unwrap();
+    let mut first = Process::start(&mut binary).await.invoke(&event, TIMEOUT).await.unwrap();
     binary.env("RETRY_WINDOW_HOURS", "2");
     binary.env("AWS_ENDPOINT_URL_DYNAMODB", "").env("AWS_ENDPOINT_URL", shop.db.url());
-    let second = Function::start(&mut binary).await.invoke(&event, TIMEOUT).await.unwrap();
+    let second = Process::start(&mut binary).await.invoke(&event, TIMEOUT).await.unwrap();
     first["headers"]["idempotent-replayed"] = "true".into();
     assert_eq!(first, second);
 
@@ -61,22 +61,6 @@ async fn a_restarted_function_replays_with_the_configured_window() {
     let retry_until: u64 =
         record["idempost"].as_m().unwrap()["retryUntil"].as_n().unwrap().parse().unwrap();
     assert_eq!(record["expiresAt"], n(retry_until + 2 * 3600));
-}
-
-#[tokio::test]
-async fn a_panic_fails_one_invocation_and_leaves_the_key_usable() {
-    let shop = Shop::open().await;
-    let event = order_event(key(), 1);
-    let mut binary = shop.binary().await;
-    let mut function = Function::start(binary.stderr(Stdio::null())).await;
-    // lambda_http panics on a body that is not the base64 it claims to be.
-    let mut malformed = event.clone();
-    malformed["isBase64Encoded"] = true.into();
-    assert_eq!(function.invoke(&malformed, Duration::from_secs(2)).await, None);
-    // A release build aborts, and Lambda starts another process.
-    function = Function::start(&mut binary).await;
-    assert_eq!(function.invoke(&event, TIMEOUT).await.unwrap()["statusCode"], 201);
-    assert_eq!(shop.counts().await, (1, 1));
 }
 
 #[test]
@@ -100,6 +84,7 @@ fn a_bad_setting_stops_start_up_and_is_named() {
         ("RETENTION_HOURS", "4000000000"),
         ("IDEMPOTENCY_LOOKUP", "never"),
         ("AWS_SECRET_ACCESS_KEY", ""),
+        ("SSL_CERT_FILE", "/nonexistent"),
         ("AWS_USE_FIPS_ENDPOINT", "yes"),
         ("AWS_ACCOUNT_ID_ENDPOINT_MODE", "off"),
     ] {

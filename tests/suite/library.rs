@@ -22,10 +22,6 @@ use uuid::Uuid;
 
 use crate::support::*;
 
-fn call(key: Uuid) -> Call {
-    Call::from_lambda(&post("/", "alice", key, ""))
-}
-
 /// Runs work that needs no reads and no fields.
 async fn commit(operation: &Operation, key: Uuid, commit: impl Fn() -> Commit) -> Response {
     operation.run(call(key), Ok(()), |(), _| async { Ok(commit()) }).await
@@ -38,7 +34,7 @@ async fn open() -> (Shop, Operation, String) {
 }
 
 #[tokio::test]
-async fn operations_are_apart_and_a_path_parameter_is_an_owned_field() {
+async fn operations_are_apart_and_a_path_parameter_is_a_request_field() {
     let (shop, refund, table) = open().await;
     let (cancel, key) = (shop.idempotency().operation("cancel"), key());
     let send = async |operation: &Operation, id: u64| {

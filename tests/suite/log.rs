@@ -33,7 +33,7 @@ async fn each_request_logs_one_line_that_is_an_embedded_metric() {
     for line in &log {
         assert!(line["_aws"]["Timestamp"].as_u64().unwrap() > 1_000_000_000_000);
         let directive = &line["_aws"]["CloudWatchMetrics"][0];
-        assert_eq!(directive["Dimensions"], json!([["outcome"], ["operation", "outcome"]]));
+        assert_eq!(directive["Dimensions"], json!([["outcome"]]));
         for metric in directive["Metrics"].as_array().unwrap() {
             assert!(line[metric["Name"].as_str().unwrap()].is_number());
         }
@@ -48,4 +48,37 @@ async fn an_actors_text_stays_text() {
     assert_created(&shop.instance().handle(post("/orders", user, key(), A)).await);
     assert_eq!(shop.last_line()["actor"], format!("jwt:local#{user}"));
     assert_eq!(shop.orders().await[0]["actorId"], s(format!("jwt:local#{user}")));
+}
+
+#[tokio::test]
+async fn a_request_that_is_dropped_has_its_line_too() {
+    let (shop, key) = (Shop::open().await, key());
+    assert!(shop.db.wire().crash_at(2, true, shop.order(key, A)).await.is_none());
+    let line = shop.last_line();
+    assert_eq!(
+        json!([line["outcome"], line["code"], line["key"]]),
+        json!(["unknown", "dropped", key])
+    );
+    assert_eq!((shop.log().len(), shop.counts().await), (1, (1, 1)));
+}
+
+#[tokio::test]
+async fn a_line_is_bounded_and_holds_no_credential() {
+    let shop = Shop::open().await;
+    let jwt = "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiJhIn0.c2VjcmV0";
+    for user in [jwt, &"a b".repeat(50_000)] {
+        assert_created(&shop.instance().handle(post("/orders", user, key(), A)).await);
+    }
+    for message in [
+        format!("GET /?t={jwt} failed"),
+        format!("token {}", "c2VjcmV0".repeat(40)),
+        "Authorization: c2VjcmV0".into(),
+        "é ".repeat(50_000),
+    ] {
+        let work = |(), _| async { Err(message.clone().into()) };
+        shop.idempotency().operation("test").run(call(key()), Ok(()), work).await;
+    }
+    for line in shop.log().iter().map(ToString::to_string) {
+        assert!(line.len() < 2500 && !line.contains("c2VjcmV0"), "{line}");
+    }
 }

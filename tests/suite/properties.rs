@@ -33,17 +33,17 @@ async fn distinct_scopes_never_share_a_record() {
             scopes.extend(keys.map(|key| (whole[..cut].into(), whole[cut..].into(), key)));
         }
     }
-    let (idempotency, mut tokens) = (shop.idempotency(), HashSet::new());
+    let (idempotency, mut ids) = (shop.idempotency(), HashSet::new());
     for (actor, operation, key) in scopes.clone() {
         let call = Call::from_request(&post("/", "", key, ""), Actor::authenticated(&actor));
         let work = |(), attempt: idempost::Attempt| async move {
-            Ok(Commit::new(response(201, attempt.token().to_string())))
+            Ok(Commit::new(response(201, attempt.item_id().to_string())))
         };
         let answer = idempotency.operation(operation.leak()).run(call, Ok(()), work).await;
         assert_created(&answer);
-        tokens.insert(answer.body().to_vec());
+        ids.insert(answer.body().to_vec());
     }
-    assert_eq!((shop.records().await.len(), tokens.len()), (scopes.len(), scopes.len()));
+    assert_eq!((shop.records().await.len(), ids.len()), (scopes.len(), scopes.len()));
 }
 
 fn value(rng: &mut Rng, depth: u8) -> Value {

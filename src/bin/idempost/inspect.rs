@@ -1,22 +1,20 @@
 //! `idempost inspect`.
 
-use std::{io::Write, path::PathBuf, process::ExitCode, time::SystemTime};
+use std::{io::Write, process::ExitCode, time::SystemTime};
 
-use aws_config::BehaviorVersion;
-use aws_sdk_dynamodb::{
-    Client,
-    primitives::{DateTime, DateTimeFormat},
+use idempost::{
+    Actor, BoxError, Idempotency, Key, Record, lambda_http::Body, orders::CREATE_ORDER,
 };
-use idempost::{Actor, BoxError, Idempotency, Key, Record, orders::CREATE_ORDER, testing::engine};
-use lambda_http::Body;
 use serde_json::{Value, json};
 
-use crate::{data, https};
+use crate::{
+    report::{self, Report, time},
+    source::{self, Access, Source},
+};
 
 /// Show what is stored for an actor and key
 ///
-/// It only reads: from a local data file or, with --table, from DynamoDB, using the standard AWS
-/// variables and profiles.
+/// It only reads: from a local data file or, with --table, from a deployed record table.
 #[derive(clap::Args)]
 #[command(after_help = "Exit codes: 0 a record was found, 1 there is none, 2 the look-up failed.")]
 pub struct Options {
@@ -24,17 +22,19 @@ pub struct Options {
     #[arg(long, value_parser = actor)]
     actor: Actor,
     /// The idempotency key
-    #[arg(long)]
-    key: Key,
+    #[arg(long, allow_hyphen_values = true)]
+    key: String,
     /// The operation, as in the log line
     #[arg(long, default_value = CREATE_ORDER)]
     operation: String,
-    /// The data file of `idempost serve`
-    #[arg(long, value_name = "FILE", default_value = data::DEFAULT_FILE)]
-    data: PathBuf,
-    /// A deployed record table, instead of a file
-    #[arg(long, value_name = "NAME", conflicts_with = "data")]
-    table: Option<String>,
+    #[command(flatten)]
+    source: Source,
+    /// The steps table, to show where an unfinished request's step stands
+    #[arg(long, value_name = "NAME")]
+    steps_table: Option<String>,
+    /// The operation keeps each record in its item, in --table
+    #[arg(long, requires = "table")]
+    one_write: bool,
     /// The table's partition key
     #[arg(long, value_name = "NAME", default_value = "pk")]
     partition_key: String,
@@ -54,82 +54,81 @@ fn actor(text: &str) -> Result<Actor, &'static str> {
 }
 
 pub async fn run(options: Options) -> Result<ExitCode, BoxError> {
-    let idempotency = match options.table {
-        Some(table) => Idempotency::new(aws_client().await?, table),
-        None => {
-            let url = engine::serve(data::snapshot(&options.data)?, ([127, 0, 0, 1], 0).into())?;
-            Idempotency::new(engine::client(&url, engine::connector()), data::RECORDS)
+    // A mistyped key must not pass for an order that did not go through.
+    let key = match &*options.operation {
+        CREATE_ORDER => {
+            options.key.parse().map_err(|_| "--key must be a UUID for this operation")?
         }
+        _ => Key::text(&options.key).map_err(|_| "--key must have 1 to 255 characters")?,
     };
-    let mut idempotency =
-        idempotency.partition_key(options.partition_key).ttl_attribute(options.ttl_attribute);
+    let source = options.source.open(source::RECORDS, Access::Read).await?;
+    let mut idempotency = Idempotency::new(source.client.clone(), &source.table)
+        .partition_key(options.partition_key)
+        .ttl_attribute(options.ttl_attribute);
     if let Some(name) = options.sort_key {
         idempotency = idempotency.sort_key(name);
     }
-    let operation = &*options.operation.leak();
-    let found = idempotency.operation(operation).inspect(options.actor.clone(), options.key).await;
-    let found = found.map_err(|error| {
-        format!("cannot read the record: {}", error.causes().unwrap_or_default())
-    })?;
+    if let Some(name) = options.steps_table.or(source.is_file.then(|| source::STEPS.into())) {
+        idempotency = idempotency.steps_table(name);
+    }
+    let name = &*options.operation.leak();
+    let mut operation = idempotency.operation(name);
+    if options.one_write {
+        operation = operation.one_write(&source.table);
+    }
+    let found = operation
+        .inspect(options.actor.clone(), key)
+        .await
+        .map_err(source::failed("read the record"))?;
 
     let mut report = vec![
         ("state", json!(found.as_ref().map_or("absent", state))),
         ("actor", json!(options.actor.as_str())),
-        ("operation", json!(operation)),
-        ("key", json!(options.key)),
+        ("operation", json!(name)),
+        ("key", json!(key)),
     ];
-    if let Some(record) = &found {
-        report.extend(details(record)?);
-    }
-    let mut out = std::io::stdout();
-    if options.json {
-        writeln!(out, "{:#}", Value::from_iter(report))?;
-    } else {
-        report.iter().try_for_each(|(name, value)| writeln!(out, "{name:<11}{}", text(value)))?;
+    report.extend(found.iter().flat_map(details));
+    match options.json {
+        true => writeln!(std::io::stdout(), "{:#}", Value::from_iter(report))?,
+        false => report::print(&mut std::io::stdout(), &report)?,
     }
     Ok(ExitCode::from(u8::from(found.is_none())))
 }
 
-async fn aws_client() -> Result<Client, BoxError> {
-    let config =
-        aws_config::defaults(BehaviorVersion::latest()).http_client(https::client()).load().await;
-    config
-        .region()
-        .ok_or("no Region is set. Set AWS_REGION, or choose a profile with AWS_PROFILE.")?;
-    Ok(Client::new(&config))
-}
-
 fn state(record: &Record) -> &'static str {
-    if record.expires_at > SystemTime::now() { "stored" } else { "expired" }
+    match record.owed_by {
+        Some(_) => "unfinished",
+        None if record.expires_at > SystemTime::now() => "stored",
+        None => "expired",
+    }
 }
 
-fn details(record: &Record) -> Result<[(&'static str, Value); 8], BoxError> {
-    let time = |time| DateTime::from(time).fmt(DateTimeFormat::DateTime).map(Value::from);
+fn details(record: &Record) -> Report {
+    let mut report = vec![
+        ("requestId", json!(record.request_id)),
+        ("createdAt", time(record.created_at)),
+        ("hash", json!(hex::encode(record.hash))),
+    ];
+    if let Some(owed) = &record.owed_by {
+        report.extend([("step", json!(owed.name)), ("token", json!(owed.token))]);
+        report.extend(owed.step.iter().flat_map(report::progress));
+        return report;
+    }
     let headers = record.response.headers().iter();
     let headers = headers
         .map(|(name, value)| format!("{name}: {}", String::from_utf8_lossy(value.as_bytes())));
-    let body = match record.response.body() {
-        Body::Binary(bytes) => ("bodyBase64", json!(aws_smithy_types::base64::encode(bytes))),
-        text => ("body", json!(String::from_utf8_lossy(text))),
-    };
-    Ok([
-        ("requestId", json!(record.request_id)),
-        ("createdAt", time(record.created_at)?),
-        ("retryUntil", time(record.retry_until)?),
-        ("expiresAt", time(record.expires_at)?),
-        ("hash", json!(hex::encode(record.hash))),
+    report.extend([
+        ("retryUntil", time(record.retry_until)),
+        (
+            "expiresAt",
+            json!((record.expires_at != Record::never()).then(|| time(record.expires_at))),
+        ),
         ("status", json!(record.response.status().as_u16())),
         ("headers", headers.collect()),
-        body,
-    ])
-}
-
-fn text(value: &Value) -> String {
-    match value {
-        Value::Array(lines) => lines.iter().map(text).collect::<Vec<_>>().join("\n           "),
-        // Stored text must not drive the terminal.
-        Value::String(string) if string.contains(char::is_control) => format!("{string:?}"),
-        Value::String(string) => string.clone(),
-        other => other.to_string(),
-    }
+        match record.response.body() {
+            Body::Binary(bytes) => ("bodyBase64", json!(aws_smithy_types::base64::encode(bytes))),
+            text => ("body", json!(String::from_utf8_lossy(text))),
+        },
+    ]);
+    report
 }

@@ -1,43 +1,55 @@
-//! The command line: a local server, and a look at what is stored.
+//! The command line: a local server, a look at what is stored, and the resuming of steps.
 
-mod data;
-mod gateway;
-#[path = "../orders/https.rs"]
-mod https;
 mod inspect;
-mod serve;
+mod report;
+mod source;
+mod steps;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use idempost::{
+    BoxError,
+    local::{self, Server},
+};
 
-/// POST endpoints that a client can retry without creating a duplicate.
-///
-/// With no command, it serves.
 #[derive(Parser)]
-#[command(version, args_conflicts_with_subcommands = true)]
+#[command(version, args_conflicts_with_subcommands = true, long_about = None)]
+#[command(
+    about = "POST endpoints that a client can retry without creating a duplicate. With no command, it serves POST /orders."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
-    serve: serve::Options,
+    serve: local::Options,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    Serve(serve::Options),
+    Serve(local::Options),
     Inspect(inspect::Options),
+    Steps(steps::List),
+    Resume(steps::Resume),
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
     let cli = Cli::parse();
     let result = match cli.command.unwrap_or(Command::Serve(cli.serve)) {
-        Command::Serve(options) => serve::run(options).await.map(|()| ExitCode::SUCCESS),
+        Command::Serve(options) => serve(options).await,
         Command::Inspect(options) => inspect::run(options).await,
+        Command::Steps(options) => steps::list(options).await,
+        Command::Resume(options) => steps::resume(options).await,
     };
     result.unwrap_or_else(|error| {
         eprintln!("idempost: {error}");
         ExitCode::from(2)
     })
+}
+
+async fn serve(options: local::Options) -> Result<ExitCode, BoxError> {
+    let server = Server::new().table("ORDERS_TABLE", "OrdersTable", &["pk"]);
+    let server = server.example("/orders", r#"{"productId":"sku-1","quantity":2}"#);
+    server.serve(options, idempost::orders::function).await.and(Ok(ExitCode::SUCCESS))
 }

@@ -5,24 +5,33 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use aws_sdk_dynamodb::Client;
 use aws_smithy_async::time::TimeSource;
 use aws_smithy_runtime_api::client::{
     http::{HttpConnector, HttpConnectorFuture},
     orchestrator::{HttpRequest, HttpResponse},
 };
-use idempost::testing::engine::Database;
+use idempost::testing::{
+    Wire,
+    engine::{self, Database},
+};
 use serde_json::{Value, from_value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::support::at;
 
-/// Every caller's wall clock.
+const TABLES: [&str; 3] = ["records", "business", "steps"];
+
+/// No caller's clock is further than this from the true time.
+pub const SKEW: Duration = Duration::from_millis(500);
+
+/// A wall clock, and how far it is ahead of the slowest.
 #[derive(Clone, Copy, Debug)]
-pub struct Clock(pub Instant);
+pub struct Clock(Instant, Duration);
 
 impl TimeSource for Clock {
     fn now(&self) -> SystemTime {
-        at(1_798_884_000) + self.0.elapsed()
+        at(1_798_884_000) + self.0.elapsed() + self.1
     }
 }
 
@@ -38,13 +47,15 @@ pub struct Committed {
 pub struct World {
     database: Database,
     pub clock: Clock,
+    /// The longest that a call or its reply is on its way, in milliseconds.
+    pub travel: u64,
     pub history: Arc<Mutex<Vec<Committed>>>,
 }
 
 impl World {
     pub fn new() -> Self {
         let database = Database::memory().unwrap();
-        for name in ["records", "business"] {
+        for name in TABLES {
             let table = json!({
                 "TableName": name,
                 "BillingMode": "PAY_PER_REQUEST",
@@ -53,7 +64,21 @@ impl World {
             });
             database.create_table(from_value(table).unwrap()).unwrap();
         }
-        Self { database, clock: Clock(Instant::now()), history: Arc::default() }
+        Self { database, clock: Clock(Instant::now(), SKEW), history: Arc::default(), travel: 30 }
+    }
+
+    /// A client over `wire`, whose clock is right or, by chance, skewed.
+    pub fn client(&self, wire: &Wire) -> Client {
+        let ahead = fastrand::choice([Duration::ZERO, SKEW, SKEW, SKEW * 2]).unwrap();
+        let config = engine::client("http://127.0.0.1:9", wire.clone()).config().to_builder();
+        Client::from_conf(config.time_source(Clock(self.clock.0, ahead)).build())
+    }
+
+    pub fn wire(&self) -> Wire {
+        let wire = Wire::new(self.clone());
+        TABLES.iter().for_each(|table| wire.know_table(table, &["pk"]));
+        wire.model_conflicts(Duration::from_millis(20));
+        wire
     }
 
     pub fn put(&self, item: Value) {
@@ -78,18 +103,29 @@ impl World {
     }
 
     fn execute(&self, operation: &str, request: Value) -> dynoxide::Result<Value> {
-        if operation.ends_with("GetItem") {
-            return Ok(json!(self.database.get_item(from_value(request).unwrap())?));
-        }
-        self.database.transact_write_items(from_value(request).unwrap())?;
-        let record = self.items("records").pop().expect("writes commit only with a record");
+        let body = request.clone();
+        let mut record = match operation.rsplit('.').next().unwrap() {
+            "GetItem" => return Ok(json!(self.database.get_item(from_value(body).unwrap())?)),
+            "UpdateItem" => {
+                return Ok(json!(self.database.update_item(from_value(body).unwrap())?));
+            }
+            "Scan" => return Ok(json!(self.database.scan(from_value(body).unwrap())?)),
+            "PutItem" => self.database.put_item(from_value(body).unwrap()).map(|_| request)?,
+            _ => {
+                self.database.transact_write_items(from_value(body).unwrap())?;
+                request["TransactItems"][0]["Put"].clone()
+            }
+        };
+        let record = record["Item"].take();
         let fields = &record["idempost"]["M"];
-        self.history.lock().unwrap().push(Committed {
-            at: self.clock.now(),
-            expires: expiry(&record),
-            status: fields["status"]["N"].as_str().unwrap().parse().unwrap(),
-            body: fields["body"]["S"].as_str().unwrap().into(),
-        });
+        if let Some(status) = fields["status"]["N"].as_str() {
+            self.history.lock().unwrap().push(Committed {
+                at: self.clock.now(),
+                expires: expiry(&record),
+                status: status.parse().unwrap(),
+                body: fields["body"]["S"].as_str().unwrap_or_default().into(),
+            });
+        }
         Ok(json!({}))
     }
 }
@@ -102,7 +138,7 @@ impl HttpConnector for World {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
         let world = self.clone();
         HttpConnectorFuture::new(async move {
-            let travel = || sleep(Duration::from_millis(fastrand::u64(..30)));
+            let travel = || sleep(Duration::from_millis(fastrand::u64(..world.travel)));
             travel().await;
             let body = serde_json::from_slice(request.body().bytes().unwrap()).unwrap();
             let (status, body) =

@@ -1,5 +1,4 @@
 pub mod lambda;
-pub mod proxy;
 
 use std::{
     process::{Command, Stdio},
@@ -12,8 +11,9 @@ use aws_sdk_dynamodb::{
     types::{AttributeValue, Put, Update},
 };
 use aws_smithy_async::time::StaticTimeSource;
+pub use idempost::testing::proxy;
 use idempost::{
-    Idempotency, Item, Lookup, Response,
+    Call, Idempotency, Item, Lookup, Response,
     orders::Orders,
     testing::{TestDb, post},
 };
@@ -26,6 +26,14 @@ pub const LOOKUPS: [Lookup; 2] = [Lookup::First, Lookup::Skip];
 
 pub fn key() -> Uuid {
     Uuid::new_v4()
+}
+
+pub fn call(key: impl ToString) -> Call {
+    Call::from_lambda(&post("/", "alice", key, ""))
+}
+
+pub fn soon() -> SystemTime {
+    SystemTime::now() + Duration::from_secs(10)
 }
 
 /// A record table, a business table and the log.
@@ -79,12 +87,25 @@ impl Shop {
     /// The real `orders` binary, whose calls go over the wire.
     pub async fn binary(&self) -> Command {
         let url = proxy::listen(self.db.wire().clone(), self.db.url()).await;
-        let program = env!("CARGO_BIN_EXE_orders");
+        // To run the suite on a release build, name it.
+        let program = std::env::var("IDEMPOST_TEST_BINARY");
+        let program = program.as_deref().unwrap_or(env!("CARGO_BIN_EXE_orders"));
         let mut command = lambda::command(program, &url, &self.orders_table, &self.records_table);
         if self.lookup == Lookup::Skip {
             command.env("IDEMPOTENCY_LOOKUP", "skip");
         }
         command.stdout(Stdio::null());
+        command
+    }
+
+    /// `examples/one_write.rs` as a process: this very program, told to be that function.
+    pub async fn one_write_binary(&self) -> Command {
+        let mut command = self.db.command(std::env::current_exe().unwrap()).await;
+        command.args(["--ignored", "--exact", "one_write::the_example"]).stdout(Stdio::null());
+        command.envs([
+            ("LEDGER_TABLE", &self.orders_table),
+            ("IDEMPOTENCY_TABLE", &self.records_table),
+        ]);
         command
     }
 
@@ -101,11 +122,11 @@ impl Shop {
         (self.orders().await.len(), self.records().await.len())
     }
 
-    /// How many reads and transactions were sent since this was last asked.
+    /// How many reads and commits were sent since this was last asked.
     pub fn calls(&self) -> (usize, usize) {
         let mut calls = self.db.wire().take_calls();
         let mut count = |operation| calls.remove(operation).unwrap_or(0);
-        let counts = (count("GetItem"), count("TransactWriteItems"));
+        let counts = (count("GetItem"), count("TransactWriteItems") + count("PutItem"));
         assert!(calls.is_empty(), "unexpected calls: {calls:?}");
         counts
     }

@@ -1,0 +1,82 @@
+// The checkout example, written plainly on Powertools' idempotency and batch utilities.
+import { randomUUID } from 'node:crypto';
+import { Agent, request } from 'node:http';
+import { BatchProcessor, EventType, processPartialResponse } from '@aws-lambda-powertools/batch';
+import { IdempotencyConfig, makeIdempotent } from '@aws-lambda-powertools/idempotency';
+import { DynamoDBPersistenceLayer } from '@aws-lambda-powertools/idempotency/dynamodb';
+import { DynamoDBClient, PutItemCommand, UpdateItemCommand } from '@aws-sdk/client-dynamodb';
+
+const { SHOP_TABLE: TableName, IDEMPOTENCY_TABLE, PROVIDER_URL } = process.env;
+const dynamodb = new DynamoDBClient({});
+const agent = new Agent({ keepAlive: true, noDelay: true });
+const processor = new BatchProcessor(EventType.SQS);
+const configs = [];
+
+function idempotent(keyPrefix, eventKeyJmesPath, payloadValidationJmesPath, work) {
+  const config = new IdempotencyConfig({ eventKeyJmesPath, payloadValidationJmesPath });
+  const persistenceStore = new DynamoDBPersistenceLayer({
+    tableName: IDEMPOTENCY_TABLE,
+    keyAttr: 'pk',
+    awsSdkV3Client: dynamodb,
+  });
+  configs.push(config);
+  return makeIdempotent(work, { config, persistenceStore, keyPrefix });
+}
+
+const provider = (path, key, body) =>
+  new Promise((resolve, reject) => {
+    const headers = { 'Content-Type': 'application/json', 'Idempotency-Key': key };
+    request(`${PROVIDER_URL}/${path}`, { method: 'POST', agent, headers }, (res) => {
+      const chunks = [];
+      res.on('data', (chunk) => chunks.push(chunk));
+      res.on('end', () => resolve(JSON.parse(Buffer.concat(chunks).toString())));
+    })
+      .on('error', reject)
+      .end(JSON.stringify(body));
+  });
+
+const changeStock = (sku, units, expressions) =>
+  dynamodb.send(
+    new UpdateItemCommand({
+      TableName,
+      Key: { pk: { S: `sku#${sku}` } },
+      ExpressionAttributeValues: { ':units': { N: String(units) } },
+      ...expressions,
+    }),
+  );
+
+const checkout = idempotent('checkout', '[actor, key]', '[sku, units, card]', async (cart) => {
+  const { key, sku, units, card } = cart;
+  const { Attributes: stock } = await changeStock(sku, units, {
+    UpdateExpression: 'SET units = units - :units',
+    ConditionExpression: 'units >= :units',
+    ReturnValues: 'ALL_NEW',
+  });
+  const [orderId, cents] = [randomUUID(), Number(stock.cents.N) * units];
+  const charge = await provider('charges', key, { cents, card });
+  const Item = {
+    pk: { S: `order#${orderId}` },
+    orderId: { S: orderId },
+    units: { N: String(units) },
+    cents: { N: String(cents) },
+    state: { S: 'paid' },
+    chargeId: { S: charge.id },
+  };
+  await dynamodb.send(new PutItemCommand({ TableName, Item }));
+  await provider('receipts', orderId, { orderId });
+  return { statusCode: 201, body: JSON.stringify({ orderId, sku, units, cents }) };
+});
+
+const restock = idempotent('restock', 'restockId', '[sku, units]', async ({ sku, units }) => {
+  await changeStock(sku, units, { UpdateExpression: 'ADD units :units' });
+});
+
+export async function handler(event, context) {
+  configs.forEach((config) => config.registerLambdaContext(context));
+  if (event.Records) {
+    const take = (record) => restock(JSON.parse(record.body));
+    return processPartialResponse(event, take, processor, { context });
+  }
+  const actor = event.requestContext.authorizer.jwt.claims.sub;
+  return checkout({ actor, key: event.headers['idempotency-key'], ...JSON.parse(event.body) });
+}

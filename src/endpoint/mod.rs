@@ -1,0 +1,10 @@
+//! The protocol's public face: settings, operations, and a call's way to its answer and log line.
+
+pub(crate) mod answer;
+pub(crate) mod call;
+pub(crate) mod idempotency;
+pub(crate) mod inspect;
+pub(crate) mod operation;
+pub(crate) mod perform;
+mod respond;
+mod steps;

@@ -1,0 +1,91 @@
+//! Without HTTP: from a call to a typed outcome.
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{answer, call::Call, operation::Operation};
+use crate::{
+    error::{BoxError, Error},
+    log::line::Outcome,
+    work::{attempt::Attempt, commit::Commit},
+};
+
+/// How [`Operation::perform`] ended.
+#[derive(Debug)]
+#[must_use]
+pub enum Performed<V> {
+    /// This call's commit went through, with this value.
+    DoneNow(V),
+    /// An earlier call's did.
+    DoneBefore(V),
+    /// The key belongs to a call with other fields. Nothing changed.
+    KeyReused,
+    /// It may or may not have taken effect. Call again with the same key.
+    NotSettled(BoxError),
+    /// A fault in code, permissions or tables. The key is safe to use again.
+    Defect(BoxError),
+    /// The actor, the key or the fields are unusable. Nothing was stored.
+    Invalid(Error),
+}
+
+impl<V> Performed<V> {
+    /// The value, whichever call stored it, or why there is none.
+    pub fn into_result(self) -> Result<V, Error> {
+        match self {
+            Self::DoneNow(value) | Self::DoneBefore(value) => Ok(value),
+            Self::KeyReused => Err(Error::KeyReused),
+            Self::NotSettled(cause) => Err(Error::Unavailable(cause)),
+            Self::Defect(cause) => Err(Error::Defect(cause)),
+            Self::Invalid(error) => Err(error),
+        }
+    }
+}
+
+impl Operation {
+    /// [`run`](Self::run) without HTTP. The work answers with any value that goes to JSON and
+    /// back, or with `()`. A refusal is such a value too: an `Err` in a `Result`, say.
+    pub async fn perform<T, V, W, F>(
+        &self,
+        call: Call,
+        fields: Result<T, Error>,
+        work: W,
+    ) -> Performed<V>
+    where
+        T: Serialize + Clone,
+        V: Serialize + DeserializeOwned,
+        W: FnMut(T, Attempt) -> F,
+        F: Future<Output = Result<Commit<V>, BoxError>>,
+    {
+        let (begun, actor, key) = self.begin(call);
+        let request = actor.and_then(|actor| {
+            // First, because a message's key is often one of its fields.
+            let fields = fields?;
+            Ok((actor, key?, fields))
+        });
+        let settled = self.settle(&begun, request, work).await.and_then(|(answered, is_replay)| {
+            Ok((answer::value(&answered.answer).map_err(Error::Defect)?, is_replay))
+        });
+        let mut entry = begun.entry;
+        let error = match settled {
+            Ok((value, false)) => {
+                entry.end(Outcome::Created);
+                return Performed::DoneNow(value);
+            }
+            Ok((value, true)) => {
+                entry.end(Outcome::Replayed);
+                return Performed::DoneBefore(value);
+            }
+            Err(error) => error,
+        };
+        // No client is told, so the log says why: up to where a parser starts to quote.
+        let mut detail = error.to_string();
+        begun.keys.explain(&error, &mut detail);
+        entry.cause = Some(crate::redact::unquoted(&detail));
+        entry.fail(&error);
+        match error {
+            Error::KeyReused => Performed::KeyReused,
+            Error::Unavailable(cause) => Performed::NotSettled(cause),
+            Error::Defect(cause) => Performed::Defect(cause),
+            invalid => Performed::Invalid(invalid),
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! A batch: each delivery commits once, in its order, and only the unfinished go back.
+
+use std::{collections::HashMap, sync::Arc, time::SystemTime};
+
+use futures_util::{StreamExt, stream};
+use lambda_http::LambdaEvent;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::{
+    endpoint::{
+        call::{Call, time_until},
+        operation::Operation,
+    },
+    error::{BoxError, Error},
+    identity::actor::Actor,
+    work::{attempt::Attempt, commit::Commit},
+};
+
+const AT_ONCE: usize = 32;
+
+/// One invocation's deliveries, with its id and deadline.
+pub type Batch<D> = LambdaEvent<Records<D>>;
+
+/// The payload of a [`Batch`].
+#[derive(Debug, Deserialize)]
+pub struct Records<D> {
+    /// The deliveries, in the order in which they came.
+    #[serde(rename = "Records")]
+    pub records: Vec<D>,
+}
+
+/// A [`Message`](super::Message) or a [`Change`](super::Change).
+pub trait Delivery {
+    /// The actor's id. It names no queue or table, so that replacing one makes no duplicate.
+    #[doc(hidden)]
+    const SOURCE: &str;
+    /// The same in every redelivery.
+    fn id(&self) -> &str;
+    /// What Lambda knows it by in a partial batch response.
+    #[doc(hidden)]
+    fn item_identifier(&self) -> &str;
+    /// Deliveries of one group keep their order. The others are independent.
+    #[doc(hidden)]
+    fn group(&self) -> Option<&str>;
+    /// Whether it only reports idempost's own writing.
+    #[doc(hidden)]
+    fn is_ours(&self) -> bool;
+}
+
+/// Lambda's partial batch response: what goes back. The event source mapping must have
+/// `ReportBatchItemFailures`, or Lambda ignores it and deletes the whole batch.
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[must_use]
+pub struct Failures {
+    batch_item_failures: Vec<ItemFailure>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ItemFailure {
+    item_identifier: String,
+}
+
+impl Failures {
+    /// The message ids, or the stream's sequence numbers, in the batch's order.
+    pub fn ids(&self) -> Vec<&str> {
+        self.batch_item_failures.iter().map(|failure| &*failure.item_identifier).collect()
+    }
+}
+
+impl Operation {
+    /// Commits the work's writes once for each delivery, keyed by its id, and says which go back.
+    ///
+    /// `parse` gives a delivery's request fields. One that does not parse, reuses a key, fails or
+    /// has no time goes back, and so do those behind it in a FIFO group or a stream. Up to 32
+    /// independent deliveries run at once. It answers before the deadline.
+    pub async fn consume<D, T, V, F>(
+        &self,
+        batch: Batch<D>,
+        parse: impl Fn(&D) -> Result<T, Error>,
+        work: impl Fn(T, Attempt) -> F,
+    ) -> Failures
+    where
+        D: Delivery,
+        T: Serialize + Clone,
+        V: Serialize + DeserializeOwned,
+        F: Future<Output = Result<Commit<V>, BoxError>>,
+    {
+        let keyed = move |delivery: &D| Ok((delivery.id().to_owned(), parse(delivery)?));
+        self.consume_keyed(batch, keyed, work).await
+    }
+
+    /// [`consume`](Self::consume) with a key that `parse` takes from the delivery: any text of 1 to
+    /// 255 characters. Use it where a producer may send twice, since each send has a new id.
+    pub async fn consume_keyed<D, T, V, F>(
+        &self,
+        batch: Batch<D>,
+        parse: impl Fn(&D) -> Result<(String, T), Error>,
+        work: impl Fn(T, Attempt) -> F,
+    ) -> Failures
+    where
+        D: Delivery,
+        T: Serialize + Clone,
+        V: Serialize + DeserializeOwned,
+        F: Future<Output = Result<Commit<V>, BoxError>>,
+    {
+        let (deliveries, request_id) = (batch.payload.records, &batch.context.request_id);
+        // The rest of the time is for the answer, which may list ten thousand ids.
+        let total = time_until(batch.context.deadline());
+        let deadline = SystemTime::now() + total - total / 20;
+        let (operation, deliveries, parse, work) =
+            (&self.for_deliveries(), &deliveries, &parse, &work);
+
+        // Gives the deliveries that go back, and whether the first of them was tried.
+        let run_in_order = |mut group: Vec<usize>| async move {
+            for done in 0..group.len() {
+                if time_until(deadline) <= total / 10 {
+                    return (group.split_off(done), false);
+                }
+                let delivery = &deliveries[group[done]];
+                let mut call = Call::until(
+                    Actor::prefixed("event", D::SOURCE),
+                    request_id.clone(),
+                    Some(deadline),
+                );
+                call.delivery_id = Some(delivery.id().into());
+                let fields = parse(delivery).map(|(key, fields)| {
+                    call.key = Some(key);
+                    fields
+                });
+                if operation.perform(call, fields, work).await.into_result().is_err() {
+                    return (group.split_off(done), true);
+                }
+            }
+            (Vec::new(), false)
+        };
+        let mut groups =
+            stream::iter(groups(deliveries)).map(run_in_order).buffer_unordered(AT_ONCE);
+        let (mut back, mut untried) = (Vec::new(), 0);
+        while let Some((rest, is_first_tried)) = groups.next().await {
+            untried += rest.len() - usize::from(is_first_tried);
+            back.extend(rest);
+        }
+        if untried > 0 {
+            let cause = format!(
+                "{untried} deliveries go back untried: they had no time, or follow one that failed"
+            );
+            self.settings().log.failure(self.name, request_id, &Error::Unavailable(cause.into()));
+        }
+        back.sort_unstable();
+        let failure = |index: usize| ItemFailure {
+            item_identifier: deliveries[index].item_identifier().into(),
+        };
+        Failures { batch_item_failures: back.into_iter().map(failure).collect() }
+    }
+
+    fn for_deliveries(&self) -> Self {
+        let mut operation = self.clone().text_keys();
+        let shared = Arc::make_mut(&mut operation.shared);
+        shared.settings.retention.keep =
+            shared.settings.retention.keep.max(shared.message_retention);
+        operation
+    }
+}
+
+/// The indexes of the deliveries, in groups that each keep their order.
+fn groups<D: Delivery>(deliveries: &[D]) -> Vec<Vec<usize>> {
+    let (mut groups, mut places) = (Vec::<Vec<usize>>::new(), HashMap::new());
+    for (index, delivery) in
+        deliveries.iter().enumerate().filter(|(_, delivery)| !delivery.is_ours())
+    {
+        let end = groups.len();
+        match delivery.group().map_or(end, |group| *places.entry(group).or_insert(end)) {
+            place if place == end => groups.push(vec![index]),
+            place => groups[place].push(index),
+        }
+    }
+    groups
+}

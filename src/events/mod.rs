@@ -1,0 +1,9 @@
+//! Batches from SQS and DynamoDB Streams. [`Operation::consume`](crate::Operation::consume) takes both.
+
+mod batch;
+mod queue;
+mod stream;
+
+pub use batch::{Batch, Delivery, Failures, Records};
+pub use queue::Message;
+pub use stream::Change;

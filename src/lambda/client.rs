@@ -1,0 +1,106 @@
+//! The function's client, from environment variables alone. Lambda has no profile files or instance
+//! metadata, and aws-config's loader would link in their providers, with STS and SSO.
+
+use aws_config::{
+    ecs::EcsCredentialsProvider,
+    environment::{EnvironmentVariableCredentialsProvider, EnvironmentVariableRegionProvider},
+    meta::region::ProvideRegion,
+    provider_config::ProviderConfig,
+};
+use aws_runtime::{
+    invocation_id::InvocationIdInterceptor, request_info::RequestInfoInterceptor,
+    user_agent::UserAgentInterceptor,
+};
+use aws_sdk_dynamodb::{
+    Client, Config,
+    config::{
+        BehaviorVersion, ConfigBag, Intercept, ProvideCredentials, SharedCredentialsProvider,
+        SharedHttpClient, StalledStreamProtectionConfig,
+        interceptors::BeforeSerializationInterceptorContextRef, retry::RetryConfig,
+    },
+};
+use aws_smithy_runtime_api::client::interceptors::{disable_interceptor, dyn_dispatch_hint};
+
+use super::https;
+use crate::error::BoxError;
+
+pub(super) async fn from_variables() -> Result<Client, BoxError> {
+    let endpoint = variable("AWS_ENDPOINT_URL_DYNAMODB").or_else(|| variable("AWS_ENDPOINT_URL"));
+    // `sam local` passes on the developer's real credentials.
+    if endpoint.is_none() && variable("AWS_SAM_LOCAL").is_some() {
+        return Err(
+            "AWS_ENDPOINT_URL_DYNAMODB is not set, so this local invocation would write to \
+                    real AWS. Set it to your local DynamoDB's URL, as the container sees it."
+                .into(),
+        );
+    }
+    let region = EnvironmentVariableRegionProvider::new().region().await;
+    let region = region.ok_or("AWS_REGION is not set. Set it to the tables' Region.")?;
+    let https = https::for_region(region.as_ref())?;
+    let mut config = Config::builder()
+        .behavior_version(BehaviorVersion::latest())
+        .region(region)
+        .credentials_provider(credentials(&https).await?)
+        .http_client(https)
+        // The protocol retries, and limits the time of every call.
+        .retry_config(RetryConfig::disabled())
+        .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
+        .interceptor(NoTelemetryHeaders);
+    config
+        .set_endpoint_url(endpoint)
+        .set_use_fips(parsed("AWS_USE_FIPS_ENDPOINT")?)
+        .set_use_dual_stack(parsed("AWS_USE_DUALSTACK_ENDPOINT")?)
+        .set_account_id_endpoint_mode(parsed("AWS_ACCOUNT_ID_ENDPOINT_MODE")?);
+    Ok(Client::from_conf(config.build()))
+}
+
+async fn credentials(https: &SharedHttpClient) -> Result<SharedCredentialsProvider, BoxError> {
+    let fixed = EnvironmentVariableCredentialsProvider::new().provide_credentials().await.ok();
+    // Whatever is in the variables of a snapshot has expired by the time that it is restored.
+    let is_snapshot =
+        variable("AWS_LAMBDA_INITIALIZATION_TYPE").is_some_and(|kind| kind == "snap-start");
+    let has_endpoint = variable("AWS_CONTAINER_CREDENTIALS_FULL_URI").is_some();
+    if has_endpoint && (is_snapshot || fixed.is_none()) {
+        let config = ProviderConfig::without_region().with_http_client(https.clone());
+        return Ok(SharedCredentialsProvider::new(
+            EcsCredentialsProvider::builder().configure(&config).build(),
+        ));
+    }
+    Ok(SharedCredentialsProvider::new(
+        fixed.ok_or("AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY must be set.")?,
+    ))
+}
+
+pub(super) fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
+}
+
+fn parsed<T: std::str::FromStr<Err: std::fmt::Display>>(name: &str) -> Result<Option<T>, String> {
+    let parse =
+        |value: String| value.to_lowercase().parse().map_err(|cause| format!("{name}: {cause}"));
+    variable(name).map(parse).transpose()
+}
+
+/// Saves building and signing the headers that describe the SDK and its own retries.
+#[derive(Debug)]
+struct NoTelemetryHeaders;
+
+#[dyn_dispatch_hint]
+impl Intercept for NoTelemetryHeaders {
+    fn name(&self) -> &'static str {
+        "NoTelemetryHeaders"
+    }
+
+    fn read_before_execution(
+        &self,
+        _: &BeforeSerializationInterceptorContextRef<'_>,
+        config: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        config
+            .interceptor_state()
+            .store_put(disable_interceptor::<UserAgentInterceptor>(self.name()))
+            .store_put(disable_interceptor::<InvocationIdInterceptor>(self.name()))
+            .store_put(disable_interceptor::<RequestInfoInterceptor>(self.name()));
+        Ok(())
+    }
+}

@@ -1,0 +1,90 @@
+//! A stand-in for API Gateway, whose authorizer believes any bearer name.
+
+use std::{collections::HashMap, sync::Arc};
+
+use ::axum::{
+    Router,
+    body::Body,
+    extract::{RawPathParams, Request, State, rejection::RawPathParamsRejection},
+    http::{HeaderMap, header::AUTHORIZATION},
+    routing::any,
+};
+use http_body_util::BodyExt;
+use lambda_http::{RequestExt, aws_lambda_events::query_map::QueryMap};
+use tokio::sync::RwLock;
+
+use super::stand_in::through_gateway;
+use crate::{Response, error::Error, function::Function};
+
+/// Lambda's limit.
+const MAX_BODY: usize = 6 * 1024 * 1024;
+/// API Gateway's. Up to it a body is read whole, so that the client gets to see its 413.
+const MAX_PAYLOAD: usize = 10 * 1024 * 1024;
+
+#[derive(Clone)]
+pub(super) struct Gateway {
+    pub function: Arc<Function>,
+    /// Each request holds it for reading, so that stopping can wait for them.
+    pub busy: Arc<RwLock<()>>,
+}
+
+pub(super) fn router(gateway: Gateway, routes: &[String]) -> Router {
+    let add = |router: Router<_>, route: &String| {
+        // API Gateway's greedy `{name+}` is axum's `{*name}`.
+        let greedy = route.strip_suffix("+}").and_then(|route| route.rsplit_once('{'));
+        router.route(
+            &greedy.map_or(route.clone(), |(start, name)| format!("{start}{{*{name}}}")),
+            any(handle),
+        )
+    };
+    crate::axum::outlive_clients(routes.iter().fold(Router::new(), add).fallback(handle))
+        .with_state(gateway)
+}
+
+async fn handle(
+    State(gateway): State<Gateway>,
+    parameters: Result<RawPathParams, RawPathParamsRejection>,
+    request: Request,
+) -> Response {
+    let (parts, body) = request.into_parts();
+    let (user, body) = (bearer(&parts.headers).map(str::to_owned), read(body).await);
+    let query: QueryMap = parts.uri.query().unwrap_or_default().parse().unwrap_or_default();
+    let parameters =
+        parameters.iter().flatten().map(|(name, value)| (name.to_owned(), value.to_owned()));
+    let mut request =
+        through_gateway(lambda_http::Request::from_parts(parts, ().into()), user.as_deref())
+            .with_query_string_parameters(query)
+            .with_path_parameters(parameters.collect::<HashMap<_, _>>());
+    match body {
+        Ok(body) => *request.body_mut() = body,
+        Err(error) => return gateway.function.reject(&request, error),
+    }
+    let _busy = gateway.busy.read().await;
+    gateway.function.handle(request).await
+}
+
+async fn read(mut body: Body) -> Result<lambda_http::Body, Error> {
+    let (mut kept, mut seen) = (Vec::new(), 0);
+    while seen <= MAX_PAYLOAD
+        && let Some(frame) = body.frame().await
+    {
+        let data = frame.map_err(|_| Error::invalid("The body broke off. Send it again."))?;
+        let data = data.into_data().unwrap_or_default();
+        seen += data.len();
+        if seen <= MAX_BODY {
+            kept.extend_from_slice(&data);
+        }
+    }
+    match String::from_utf8(kept) {
+        _ if seen > MAX_BODY => Err(Error::TooLarge { limit: MAX_BODY }),
+        _ if seen == 0 => Ok(lambda_http::Body::Empty),
+        Ok(text) => Ok(text.into()),
+        Err(binary) => Ok(binary.into_bytes().into()),
+    }
+}
+
+fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, name) =
+        str::from_utf8(headers.get(AUTHORIZATION)?.as_bytes()).ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(name.trim())
+}

@@ -1,0 +1,4 @@
+//! When to call again, and when to give up.
+
+pub(crate) mod budget;
+mod pace;

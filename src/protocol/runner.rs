@@ -1,0 +1,44 @@
+//! Whoever is committing: one request, or the finisher on one step.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::{
+    lease::{Hold, Role},
+    settings::Settings,
+};
+use crate::{
+    identity::actor::Actor,
+    pacing::budget::Budget,
+    store::{random, record::Nonce},
+    work::attempt::Reader,
+};
+
+pub(crate) struct Runner<'a> {
+    pub(super) settings: &'a Settings,
+    pub(super) budget: &'a Arc<Budget>,
+    pub(super) request_id: &'a str,
+    pub(super) role: Role,
+    pub(super) nonce: Nonce,
+}
+
+impl<'a> Runner<'a> {
+    pub fn for_request(
+        settings: &'a Settings,
+        budget: &'a Arc<Budget>,
+        request_id: &'a str,
+    ) -> Self {
+        Self { settings, budget, request_id, role: Role::Request, nonce: random() }
+    }
+
+    pub(super) fn reader(&self, actor: &Actor) -> Reader {
+        let dynamo = self.settings.dynamo.clone();
+        Reader { dynamo, budget: self.budget.clone(), actor: actor.clone() }
+    }
+
+    pub(super) fn hold(&self) -> Hold {
+        let left = self.budget.deadline.saturating_duration_since(Instant::now());
+        Hold { by: self.nonce, role: self.role, until: self.settings.dynamo.now() + left }
+    }
+}

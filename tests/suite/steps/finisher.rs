@@ -1,0 +1,141 @@
+//! What happens to a step that no request finishes.
+
+use futures_util::future::join_all;
+use idempost::{Function, StepStatus, testing::events};
+use serde_json::json;
+
+use super::*;
+
+#[tokio::test]
+async fn rival_finishers_run_each_step_once() {
+    let till = Till::open(0).await;
+    join_all((1..=40).map(|cents| till.leave_refund(cents))).await;
+    till.shop.db.wire().model_conflicts(Duration::from_millis(2));
+    let idempotency = till.idempotency();
+    let ticks = join_all((0..3).map(|_| idempotency.finish_steps(soon()))).await;
+    assert_eq!(ticks.into_iter().map(|tick| tick.unwrap().finished_steps).sum::<usize>(), 40);
+    assert!(
+        till.runs().len() == 40
+            && till.runs().iter().all(|run| run.1)
+            && till.steps().await.is_empty()
+    );
+}
+
+#[tokio::test]
+async fn an_idle_tick_is_one_call_however_many_records_there_are() {
+    let till = Till::open(9).await;
+    join_all((0..9).map(|_| till.buy(key(), 0))).await;
+    till.shop.calls();
+    assert_eq!(till.tick_after(0).await, Tick::default());
+    assert_eq!(till.shop.db.wire().take_calls(), [("Scan".into(), 1)].into());
+}
+
+#[tokio::test]
+async fn the_stream_starts_a_step_and_leaves_a_failed_one_to_the_schedule() {
+    let till = Till::open(0).await;
+    till.leave_refund(5).await;
+    let pk = till.steps().await[0]["pk"].as_s().unwrap().clone();
+    let event = events::batch([events::change(&till.steps_table, 1, json!({"pk": {"S": pk}}))]);
+    let function = Function::new(&till.idempotency());
+    for (is_down, event, left) in
+        [(true, &event, 1), (false, &events::schedule(), 0), (false, &event, 0)]
+    {
+        till.provider.lock().unwrap().is_down = is_down;
+        let answer = events::invoke(&function, event, Duration::from_secs(10)).await.unwrap();
+        assert!(answer.get("batchItemFailures").is_none_or(|failures| *failures == json!([])));
+        assert_eq!(till.steps().await.len(), left);
+    }
+    assert_eq!(till.runs().iter().map(|run| run.1).collect::<Vec<_>>(), [true, false]);
+}
+
+#[tokio::test]
+async fn a_step_that_keeps_failing_backs_off_parks_and_waits_for_an_operator() {
+    let till = Till::open(0).await;
+    till.provider.lock().unwrap().is_down = true;
+    till.leave_refund(5).await;
+    // The time counts from its first run, however long the finisher was away.
+    assert_eq!(till.tick_after(86_400).await.parked_steps, 0);
+    let token = till.runs()[0].0;
+    assert!(!till.idempotency().resume_step(token).await.unwrap());
+    for _ in 0..119 {
+        assert_eq!(till.tick_after(60).await.parked_steps, 0);
+    }
+    let runs = till.runs().len();
+    assert!((12..20).contains(&runs), "{runs} runs");
+
+    till.provider.lock().unwrap().is_down = false;
+    let tick = till.tick_after(60).await;
+    assert!(
+        tick.parked_steps == 1
+            && tick.oldest_step_seconds >= 86_400 + 7200
+            && till.runs().len() == runs
+    );
+    let line = till.shop.last_line();
+    let metrics = line["_aws"]["CloudWatchMetrics"][0]["Metrics"].as_array().unwrap();
+    assert!(
+        metrics.len() == 2
+            && metrics
+                .iter()
+                .all(|metric| line[metric["Name"].as_str().unwrap()].as_u64() > Some(0))
+    );
+    let listed = till.idempotency().unfinished_steps().await.unwrap().remove(0);
+    assert!(
+        listed.status == StepStatus::Parked && listed.last_failure.unwrap().contains("is down")
+    );
+
+    assert!(till.idempotency().resume_step(token).await.unwrap());
+    assert_eq!(
+        (till.tick_after(0).await.finished_steps, till.runs().pop()),
+        (1, Some((token, false)))
+    );
+}
+
+#[tokio::test]
+async fn steps_that_panic_hang_or_cannot_be_read_hold_up_no_other() {
+    let till = Till::open(0).await;
+    // More hang than run at once.
+    for cents in [HANGS; 33].into_iter().chain([PANICS, 7]) {
+        till.leave_refund(cents).await;
+    }
+    till.shop.db.put(&till.steps_table, [("pk", s("not a step"))]).await;
+    till.tick_after(0).await;
+    till.tick_after(60).await;
+    assert_eq!(till.books().await.0, -7);
+    let tick = till.tick_after(7300).await;
+    assert_eq!((tick.unfinished_steps, tick.parked_steps), (35, 35));
+}
+
+#[tokio::test]
+async fn a_step_that_a_deploy_does_not_understand_parks_unrun_and_unlogged() {
+    const RETYPED: Step<String, ()> = Step::new("refund");
+    let till = Till::open(0).await;
+    till.leave_refund(987_654).await;
+    let without = till.shop.idempotency().steps_table(&till.steps_table);
+    for deploy in [without.clone(), without.step(&RETYPED, async |_, _| Ok(().into()))] {
+        assert_eq!(deploy.finish_steps(soon()).await.unwrap().unfinished_steps, 1);
+    }
+    let log = json!(till.shop.log()).to_string();
+    assert!(
+        log.contains("not registered")
+            && log.contains("does not read back")
+            && !log.contains("987654")
+    );
+    assert_eq!(till.tick_after(7200).await.parked_steps, 1);
+    let token = till.idempotency().unfinished_steps().await.unwrap()[0].token;
+    till.idempotency().resume_step(token).await.unwrap();
+    till.tick_after(0).await;
+    assert_eq!(till.runs(), [(token, true)]);
+}
+
+#[tokio::test]
+async fn a_step_sets_its_own_time_to_park() {
+    const BRIEF: Step<(), ()> = Step::new("brief").park_after(Duration::from_secs(30));
+    let till = Till::open(0).await;
+    let idempotency = till.idempotency().step(&BRIEF, async |(), _| Err("down".into()));
+    let work = |(), _| async { Ok(Commit::new(response(202, ())).later(&BRIEF, &())) };
+    idempotency.operation("test").run(call(key()), Ok(()), work).await;
+    for parked in [0, 1] {
+        assert_eq!(idempotency.finish_steps(soon()).await.unwrap().parked_steps, parked);
+        till.shop.db.advance(Duration::from_secs(30));
+    }
+}
