@@ -64,7 +64,7 @@ paths:
         "401": { $ref: "#/components/responses/Unauthenticated" }
         "405": { $ref: "#/components/responses/MethodNotAllowed" }
         "409":
-          description: "`idempotency_key_reused`: a different request with this key has completed."
+          description: "`idempotency_key_reused`: a different request has this key."
           content: *problem
         "413":
           description: "`request_too_large`"

@@ -7,15 +7,19 @@ use std::{
 };
 
 use aws_sdk_dynamodb::Client;
+use aws_smithy_async::time::StaticTimeSource;
 use futures_util::future::join_all;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Bytes;
 use hyper_util::{client::legacy, rt::TokioExecutor};
-use idempost::{Response, testing::engine};
+use idempost::{Response, Step, testing::engine};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::*;
+use crate::{
+    steps::{CHARGE, Till},
+    support::*,
+};
 
 /// Nothing listens here, so a server that took its endpoint or proxy from the environment would fail.
 const NOWHERE: &str = "http://127.0.0.1:9";
@@ -38,7 +42,7 @@ fn finish(command: &mut Command) -> (i32, String) {
 
 struct Server {
     process: Child,
-    output: BufReader<ChildStdout>,
+    output: Option<BufReader<ChildStdout>>,
     url: String,
 }
 
@@ -47,14 +51,20 @@ impl Server {
         let mut command = idempost(folder, arguments);
         command.args(["--port", "0"]).env("HTTP_PROXY", NOWHERE).stdout(Stdio::piped());
         let mut process = command.spawn().unwrap();
-        let output = BufReader::new(process.stdout.take().unwrap());
+        let output = process.stdout.take().map(BufReader::new);
         let mut server = Self { process, output, url: String::new() };
         server.url = server.next_url();
         server
     }
 
     fn line_with(&mut self, text: &str) -> String {
-        (&mut self.output).lines().map(Result::unwrap).find(|line| line.contains(text)).unwrap()
+        self.output
+            .as_mut()
+            .unwrap()
+            .lines()
+            .map(Result::unwrap)
+            .find(|line| line.contains(text))
+            .unwrap()
     }
 
     fn next_url(&mut self) -> String {
@@ -245,4 +255,200 @@ async fn inspect_reads_a_table_with_one_get() {
     assert_eq!(shop.calls(), (1, 0));
     let (code, text) = inspect("idempost-test-missing");
     assert!(code == 2 && text.contains("ResourceNotFound"), "{text}");
+}
+
+fn stop(mut server: Server, signal: &str) {
+    assert!(
+        Command::new("sh")
+            .args(["-c", &format!("kill {signal} {}", server.process.id())])
+            .status()
+            .unwrap()
+            .success()
+    );
+    assert!(server.process.wait().unwrap().success());
+}
+
+#[tokio::test]
+async fn after_a_signal_the_file_alone_holds_everything() {
+    for signal in ["-INT", "-TERM"] {
+        let (folder, copy) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+        let server = Server::start(folder.path(), &[]);
+        join_all((0..20).map(|_| server.order("Bearer alice", key(), A))).await;
+        stop(server, signal);
+        std::fs::copy(folder.path().join("idempost.db"), copy.path().join("idempost.db")).unwrap();
+        let (_server, client) = with_engine(copy.path());
+        assert_eq!(count(&client, "OrdersTable").await, 20);
+    }
+}
+
+#[tokio::test]
+async fn a_server_whose_output_is_unread_or_closed_keeps_serving() {
+    let folder = TempDir::new().unwrap();
+    // Each line is over a kilobyte, so these are more than a pipe holds.
+    let (server, user) =
+        (Server::start(folder.path(), &[]), format!("Bearer {}", "a ".repeat(700)));
+    for _ in 0..100 {
+        assert_created(&server.order(&user, key(), A).await);
+    }
+    stop(server, "-TERM");
+
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let mut process = idempost(folder.path(), &["--port", &port.to_string()])
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    drop(process.stdout.take());
+    let mut server = Server { process, output: None, url: format!("http://127.0.0.1:{port}") };
+    while tokio::net::TcpStream::connect(("127.0.0.1", port)).await.is_err() {
+        assert!(server.process.try_wait().unwrap().is_none());
+        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+    }
+    for _ in 0..3 {
+        assert_created(&server.order("Bearer alice", key(), A).await);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn inspect_answers_while_the_server_is_writing() {
+    let (folder, key) = (TempDir::new().unwrap(), key());
+    let (server, client) = with_engine(folder.path());
+    server.order("Bearer alice", key, A).await;
+    let put = move |id: usize, bytes| {
+        client
+            .put_item()
+            .table_name("OrdersTable")
+            .item("pk", s(id))
+            .item("x", s("x".repeat(bytes)))
+            .send()
+    };
+    for id in 0..10 {
+        put(id, 300_000).await.unwrap();
+    }
+    let writer = tokio::spawn(async move {
+        for id in 10..100_000 {
+            put(id, 10).await.unwrap();
+        }
+    });
+    for _ in 0..8 {
+        let (code, text) = finish(&mut idempost(
+            folder.path(),
+            &["inspect", "--actor", "jwt:local#alice", "--key", &key.to_string()],
+        ));
+        assert_eq!(code, 0, "{text}");
+    }
+    assert!(!writer.is_finished());
+    writer.abort();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_operator_finds_and_resumes_parked_steps_in_a_table() {
+    let (till, key) = (Till::open(5).await, "-a key\u{1b}[2J");
+    till.provider.lock().unwrap().is_down = true;
+    let config = till
+        .shop
+        .db
+        .client()
+        .config()
+        .to_builder()
+        .time_source(StaticTimeSource::new(at(1_700_000_000)));
+    let long_ago = till.with_steps(till.shop.idempotency_on(Client::from_conf(config.build())));
+    let work = |(), _| async { Ok(idempost::Commit::next(&CHARGE, &987_654)) };
+    let (operation, second) =
+        (long_ago.operation("buy").text_keys(), std::time::Duration::from_secs(1));
+    join_all(
+        [key, "other"]
+            .map(|key| operation.run(call("").with_key(key).within(second), Ok(()), work)),
+    )
+    .await;
+
+    let run = |arguments: &[&str], table: &str| {
+        finish(
+            idempost(Path::new("."), arguments)
+                .args(["--table", table])
+                .env("AWS_ENDPOINT_URL_DYNAMODB", till.shop.db.url()),
+        )
+    };
+    let parked = || {
+        serde_json::from_str::<Vec<Value>>(
+            &run(&["steps", "--parked", "--json"], &till.steps_table).1,
+        )
+        .unwrap()
+    };
+    let inspect = [
+        "inspect",
+        "--actor",
+        "jwt:local#alice",
+        "--operation",
+        "buy",
+        "--key",
+        key,
+        "--steps-table",
+        &till.steps_table,
+    ];
+    for (code, text) in
+        [run(&inspect, &till.shop.records_table), run(&["steps"], &till.steps_table)]
+    {
+        assert!(
+            code == 0
+                && text.contains("charge")
+                && text.contains("parked")
+                && text.contains(&format!("{key:?}")),
+            "{text}"
+        );
+        assert!(!text.contains("987654") && !text.contains('\u{1b}'));
+    }
+    let token = parked()[0]["token"].as_str().unwrap().to_owned();
+    assert_eq!([(); 2].map(|()| run(&["resume", &token], &till.steps_table).0), [0, 1]);
+    assert_eq!(parked().len(), 1);
+    assert_eq!((run(&["resume", "--all"], &till.steps_table).0, parked().len()), (0, 0));
+    assert_eq!(run(&["steps"], "idempost-test-missing").0, 2);
+
+    till.provider.lock().unwrap().is_down = false;
+    assert_eq!(till.idempotency().finish_steps(soon()).await.unwrap().finished_steps, 2);
+}
+
+/// The file is from the checkout example, killed just after a charge, with a receipt still to send.
+#[tokio::test]
+async fn a_data_file_with_unfinished_steps_is_listed_resumed_and_finished() {
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("idempost.db");
+    std::fs::copy("tests/data/format-2.db", &file).unwrap();
+    let run = |arguments: &[&str]| finish(&mut idempost(folder.path(), arguments));
+    let steps: Vec<Value> = serde_json::from_str(&run(&["steps", "--json"]).1).unwrap();
+    assert_eq!(
+        Vec::from_iter(
+            steps.iter().map(|step| (step["step"].as_str().unwrap(), step["owesAnswer"] == true))
+        ),
+        [("receipt", false), ("charge", true)]
+    );
+    let inspect = [
+        "inspect",
+        "--actor",
+        "jwt:local#alice",
+        "--operation",
+        "checkout",
+        "--key",
+        steps[1]["key"].as_str().unwrap(),
+    ];
+    assert!(run(&inspect).1.contains("unfinished"));
+    assert_eq!(run(&["resume", "--all"]).0, 0);
+
+    const CHARGE: Step<(Value, String)> = Step::new("charge");
+    const RECEIPT: Step<uuid::Uuid, ()> = Step::new("receipt");
+    let url =
+        engine::serve(idempost::local::open_existing(&file).unwrap(), ([127, 0, 0, 1], 0).into())
+            .unwrap();
+    // A minute after the file was made, so that its charge is due whether or not it had parked.
+    let config = engine::client(&url, engine::connector()).config().to_builder();
+    let client =
+        Client::from_conf(config.time_source(StaticTimeSource::new(at(1_798_909_242))).build());
+    let idempotency = idempost::Idempotency::new(client, "IdempotencyTable")
+        .steps_table("StepsTable")
+        .step(&CHARGE, async |(order, card), _| {
+            Ok(response(201, format!("{} on {card}", order["cents"])).into())
+        })
+        .step(&RECEIPT, async |_, _| Ok(().into()))
+        .log_to(|_| {});
+    assert_eq!(idempotency.finish_steps(soon()).await.unwrap().finished_steps, 2);
+    assert!(run(&inspect).1.contains("2500 on slow"));
 }

@@ -2,9 +2,11 @@
 //! The digests were computed from docs/format.md, without this crate.
 
 use aws_sdk_dynamodb::{
+    Client,
     primitives::Blob,
     types::AttributeValue::{B as Bytes, L, M},
 };
+use aws_smithy_async::time::StaticTimeSource;
 use idempost::{Call, Commit, Item, testing::post};
 use serde::Serialize;
 use serde_json::{json, value::RawValue};
@@ -169,4 +171,79 @@ async fn an_orders_record_stays_under_one_kilobyte() {
     let consumed =
         rewrite.return_consumed_capacity("TOTAL".into()).send().await.unwrap().consumed_capacity;
     assert_eq!(consumed.unwrap().capacity_units, Some(1.0));
+}
+
+#[tokio::test]
+async fn the_further_hashes_are_pinned() {
+    #[derive(Clone, Serialize)]
+    struct Fields {
+        set: std::collections::HashSet<u8>,
+        none: Option<u8>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        skipped: Option<u8>,
+    }
+    let (shop, fields) =
+        (Shop::open().await, Fields { set: [2, 12, 1].into(), none: None, skipped: None });
+    let work = |_, _| async { Ok(Commit::new(response(200, vec![0xff]))) };
+    shop.idempotency().operation("any").run(call(KEY), Ok(fields), work).await;
+    let stored = shop.records().await[0]["idempost"].as_m().unwrap().clone();
+    let marked = |none: char| {
+        Sha256::digest(format!("{{\"none\":{none},\"set\":[1,12,2],\"skipped\":\u{1}}}"))
+    };
+    assert_eq!(stored["sorted"], Bytes(Blob::new(&Sha256::digest(r#"{"set":[1,12,2]}"#)[..])));
+    assert_eq!(
+        stored["blanks"],
+        Bytes(Blob::new([&marked('\u{1}')[..16], &marked('\u{2}')[16..]].concat()))
+    );
+    assert_eq!(stored["headers"], L(Vec::new()), "what delivery adds is not stored");
+}
+
+#[tokio::test]
+async fn an_unfinished_record_and_its_step_are_written_in_format_2() {
+    let till = crate::steps::Till::open(1).await;
+    let config =
+        till.shop.db.client().config().to_builder().time_source(StaticTimeSource::new(at(NOW)));
+    let idempotency = till.with_steps(till.shop.idempotency_on(Client::from_conf(config.build())));
+    let (operation, call) =
+        (idempotency.operation("create-order"), call(KEY).with_request_id("r-1"));
+    let fields = json!({"productId": "sku-1", "quantity": 2});
+    let request = operation
+        .run(call, Ok(fields), |_, _| async { Ok(Commit::next(&crate::steps::CHARGE, &50)) });
+    till.shop.db.wire().crash_at(2, true, request).await;
+
+    let (step, mut expected) = (till.steps().await.remove(0), record("", "r-1"));
+    let state = step["state"].as_m().unwrap();
+    let (token, by, until) =
+        (step["pk"].clone(), state["holder"].clone(), state["heldUntil"].clone());
+    assert!(token.as_s().unwrap().strip_prefix("next#").unwrap().parse::<uuid::Uuid>().is_ok());
+    assert!((NOW * 1000..=NOW * 1000 + 10_000).contains(&until.as_n().unwrap().parse().unwrap()));
+    let Some(M(mut request)) = expected.remove("idempost") else { panic!() };
+    request.retain(|name, _| !["retryUntil", "status", "headers", "body"].contains(&&**name));
+    request.insert("format".into(), n(2));
+    let state = item([
+        ("version", n(1)),
+        ("runs", n(1)),
+        ("failures", n(0)),
+        ("holder", by.clone()),
+        ("heldUntil", until.clone()),
+        ("dueAt", until),
+        ("parksAt", n((NOW + 7200) * 1000)),
+    ]);
+    let golden = item([
+        ("pk", token.clone()),
+        ("name", s("charge")),
+        ("input", s("50")),
+        ("request", M(request.clone())),
+        ("owes", M(item([("retryWindow", n(86_400)), ("keep", n(604_800))]))),
+        ("leftAt", n(NOW * 1000)),
+        ("runFor", n(7200)),
+        ("state", M(state)),
+    ]);
+    assert_eq!(step, golden);
+    // With no `expiresAt`, release 0.1.0 can neither read it nor pass its guard.
+    request.extend(item([("by", by), ("step", token), ("stepName", s("charge"))]));
+    assert_eq!(
+        till.shop.records().await,
+        [item([("pk", expected["pk"].clone()), ("idempost", M(request))])]
+    );
 }

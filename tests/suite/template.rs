@@ -162,3 +162,37 @@ async fn its_alarms_watch_metrics_that_are_emitted() {
         );
     }
 }
+
+#[test]
+fn a_failed_first_deploy_leaves_nothing_and_the_architecture_has_one_source() {
+    let template = template();
+    for (name, resource) in template["Resources"].as_object().unwrap() {
+        let holds_data = ["AWS::DynamoDB::Table", "AWS::Cognito::UserPool"]
+            .contains(&resource["Type"].as_str().unwrap());
+        assert_eq!(resource["DeletionPolicy"] == "RetainExceptOnCreate", holds_data, "{name}");
+    }
+    assert!(properties("OrdersFunction")["Architectures"][0].is_string());
+    assert_eq!(properties("ApiAlarm")["MetricName"], "5xx");
+}
+
+#[tokio::test]
+async fn its_parameters_take_just_the_numbers_that_the_function_does() {
+    for (name, usable) in [("RetryWindowHours", 1..=167), ("RetentionHours", 168..=876_000)] {
+        let pattern = regex_lite::Regex::new(
+            template()["Parameters"][name]["AllowedPattern"].as_str().unwrap(),
+        )
+        .unwrap();
+        assert!(
+            (0..2000)
+                .chain((0..1_000_000).step_by(1000).flat_map(|at| at..at + 2))
+                .all(|hours| pattern.is_match(&hours.to_string()) == usable.contains(&hours))
+        );
+        assert!(!pattern.is_match("170.5") && !pattern.is_match("1.5"));
+    }
+    let extremes = [
+        ("IDEMPOTENCY_TABLE", "records"),
+        ("RETRY_WINDOW_HOURS", "167"),
+        ("RETENTION_HOURS", "876000"),
+    ];
+    assert!(TestDb::start().env(&extremes).idempotency().is_ok());
+}
