@@ -1,6 +1,8 @@
 //! The function's client, from environment variables alone. Lambda has no profile files or instance
 //! metadata, and aws-config's loader would link in their providers, with STS and SSO.
 
+use std::sync::OnceLock;
+
 use aws_config::{
     ecs::EcsCredentialsProvider,
     environment::{EnvironmentVariableCredentialsProvider, EnvironmentVariableRegionProvider},
@@ -16,7 +18,8 @@ use aws_sdk_dynamodb::{
     config::{
         BehaviorVersion, ConfigBag, Intercept, ProvideCredentials, SharedCredentialsProvider,
         SharedHttpClient, StalledStreamProtectionConfig,
-        interceptors::BeforeSerializationInterceptorContextRef, retry::RetryConfig,
+        endpoint::{DefaultResolver, Endpoint, EndpointFuture, Params, ResolveEndpoint},
+        interceptors::BeforeSerializationInterceptorContextRef, retry::RetryConfig, timeout::TimeoutConfig,
     },
 };
 use aws_smithy_runtime_api::client::interceptors::{disable_interceptor, dyn_dispatch_hint};
@@ -45,6 +48,8 @@ pub(super) async fn from_variables() -> Result<Client, BoxError> {
         // The protocol retries, and limits the time of every call.
         .retry_config(RetryConfig::disabled())
         .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
+        .timeout_config(TimeoutConfig::disabled())
+        .endpoint_resolver(OneEndpoint::default())
         .interceptor(NoTelemetryHeaders);
     config
         .set_endpoint_url(endpoint)
@@ -79,6 +84,31 @@ fn parsed<T: std::str::FromStr<Err: std::fmt::Display>>(name: &str) -> Result<Op
     let parse =
         |value: String| value.to_lowercase().parse().map_err(|cause| format!("{name}: {cause}"));
     variable(name).map(parse).transpose()
+}
+
+/// The SDK remembers only its last table's endpoint, so it would work one out for most calls.
+#[derive(Debug, Default)]
+struct OneEndpoint {
+    rules: DefaultResolver,
+    usual: OnceLock<Endpoint>,
+}
+
+impl ResolveEndpoint for OneEndpoint {
+    fn resolve_endpoint<'a>(&'a self, call: &'a Params) -> EndpointFuture<'a> {
+        // A search has an endpoint of its own, and so has the account in a table's ARN.
+        let tables = call.resource_arn_list().into_iter().flatten().map(String::as_str);
+        let has_arn = tables.chain(call.resource_arn()).any(|table| table.starts_with("arn:"));
+        if has_arn || call.is_search_operation().is_some() {
+            return self.rules.resolve_endpoint(call);
+        }
+        match self.usual.get() {
+            Some(usual) => EndpointFuture::ready(Ok(usual.clone())),
+            None => EndpointFuture::new(async {
+                let endpoint = self.rules.resolve_endpoint(call).await?;
+                Ok(self.usual.get_or_init(|| endpoint).clone())
+            }),
+        }
+    }
 }
 
 /// Saves building and signing the headers that describe the SDK and its own retries.

@@ -20,7 +20,7 @@ use hyper_util::{
     client::legacy::{Client, connect},
     rt::TokioExecutor,
 };
-use rustls::{ClientConfig, RootCertStore, crypto::ring};
+use rustls::{ClientConfig, NamedGroup, RootCertStore, crypto::ring};
 
 use super::client::variable;
 use crate::error::BoxError;
@@ -52,8 +52,10 @@ pub(super) fn for_region(region: &str) -> Result<SharedHttpClient, BoxError> {
         );
     }
     #[allow(deprecated, reason = "ring has no post-quantum key exchange: docs/performance.md")]
-    let tls = ClientConfig::builder_with_provider(ring::default_provider().into());
-    let tls = tls
+    let mut crypto = ring::default_provider();
+    // The first group's key is made for every handshake, and P-384's is many times the work.
+    crypto.kx_groups.sort_by_key(|group| group.name() != NamedGroup::X25519);
+    let tls = ClientConfig::builder_with_provider(crypto.into())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)
         .with_no_client_auth();

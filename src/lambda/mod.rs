@@ -58,7 +58,9 @@ pub async fn serve(function: Function) -> Result<(), BoxError> {
             }
         }
     });
-    let ended = Runtime::new(handler).layer(MapFutureLayer::new(retire)).run_concurrent().await;
+    // As a task, since each waking of the main future costs a system call.
+    let runtime = Runtime::new(handler).layer(MapFutureLayer::new(retire));
+    let ended = tokio::spawn(runtime.run_concurrent()).await?;
     Ok(ended.map_err(|cause| format!("stopping, as Lambda's Runtime API has gone: {cause}"))?)
 }
 
