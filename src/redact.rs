@@ -67,9 +67,14 @@ fn cut(text: &str, bytes: usize) -> Cow<'_, str> {
     format!("{}…", &text[..text.floor_char_boundary(bytes)]).into()
 }
 
-/// A parser's complaint, up to where it starts to quote what it was given.
+/// Of a parser's complaint, only what cannot quote its input: a missing field's name, and the place.
 pub(crate) fn unquoted(complaint: &str) -> String {
-    let marks = ["\"", "integer `", "point `", "variant `"];
-    let end = marks.iter().filter_map(|mark| complaint.find(mark)).min();
-    message(&cut(complaint, end.unwrap_or(complaint.len())))
+    let after = |mark, is_part: fn(char) -> bool| {
+        let rest = complaint.rsplit_once(mark)?.1;
+        Some(format!("{mark}{}", rest.split(|c| !is_part(c)).next()?))
+    };
+    let field = after("missing field `", |c| c.is_ascii_alphanumeric() || "_-".contains(c));
+    let place = [" at line ", " column "].map(|mark| after(mark, |c| c.is_ascii_digit()));
+    let what = field.map_or("invalid".into(), |field| field + "`");
+    message(&place.into_iter().flatten().fold(what, |text, part| text + &part))
 }

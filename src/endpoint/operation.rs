@@ -63,12 +63,13 @@ impl Operation {
     /// one conditional `PutItem`. The item must never be replaced or deleted.
     ///
     /// The work's only write is a `Put` with no condition. idempost sets its partition key, to
-    /// [`Attempt::item_id`]. Choose this when the operation is new: it does not see records that
-    /// were stored the other way.
+    /// [`Attempt::item_id`]. The table's key names are the record table's, and the operation's
+    /// first request makes one read to check that. Choose this when the operation is new: it does
+    /// not see records that were stored the other way.
     #[must_use]
     pub fn one_write(mut self, table: impl Into<String>) -> Self {
         let settings = &mut Arc::make_mut(&mut self.shared).settings;
-        (settings.records.table, settings.records.in_items) = (table.into(), true);
+        settings.records = settings.records.in_items_of(table.into());
         settings.lookup = Lookup::Skip;
         self
     }

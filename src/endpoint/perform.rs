@@ -6,6 +6,7 @@ use super::{answer, call::Call, operation::Operation};
 use crate::{
     error::{BoxError, Error},
     log::line::Outcome,
+    redact::unquoted,
     work::{attempt::Attempt, commit::Commit},
 };
 
@@ -76,10 +77,13 @@ impl Operation {
             }
             Err(error) => error,
         };
-        // No client is told, so the log says why: up to where a parser starts to quote.
-        let mut detail = error.to_string();
+        // No client is told, so the log says why.
+        let mut detail = match &error {
+            Error::InvalidRequest(text) => format!("its fields are unusable: {}", unquoted(text)),
+            _ => error.to_string(),
+        };
         begun.keys.explain(&error, &mut detail);
-        entry.cause = Some(crate::redact::unquoted(&detail));
+        entry.cause = Some(detail);
         entry.fail(&error);
         match error {
             Error::KeyReused => Performed::KeyReused,

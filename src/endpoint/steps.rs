@@ -61,7 +61,7 @@ impl Idempotency {
         self.finisher(&Uuid::new_v4().to_string(), deadline).tick().await
     }
 
-    /// Every unfinished step, the oldest first.
+    /// Every unfinished step, the oldest first. An item that cannot be read is logged instead.
     pub async fn unfinished_steps(&self) -> Result<Vec<UnfinishedStep>, Error> {
         Ok(self.settings.unfinished_steps().await?)
     }

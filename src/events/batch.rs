@@ -1,8 +1,13 @@
 //! A batch: each delivery commits once, in its order, and only the unfinished go back.
 
-use std::{collections::HashMap, sync::Arc, time::SystemTime};
+use std::{
+    collections::HashMap,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    time::SystemTime,
+};
 
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use lambda_http::LambdaEvent;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -125,11 +130,15 @@ impl Operation {
                     Some(deadline),
                 );
                 call.delivery_id = Some(delivery.id().into());
-                let fields = parse(delivery).map(|(key, fields)| {
+                // A panic fails its own delivery, and no other.
+                let parsed = catch_unwind(AssertUnwindSafe(|| parse(delivery)));
+                let parsed = parsed.unwrap_or_else(|_| Err(Error::Defect("parse panicked".into())));
+                let fields = parsed.map(|(key, fields)| {
                     call.key = Some(key);
                     fields
                 });
-                if operation.perform(call, fields, work).await.into_result().is_err() {
+                let performed = AssertUnwindSafe(operation.perform(call, fields, work));
+                if !performed.catch_unwind().await.is_ok_and(|ended| ended.into_result().is_ok()) {
                     return (group.split_off(done), true);
                 }
             }

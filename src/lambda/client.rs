@@ -19,7 +19,9 @@ use aws_sdk_dynamodb::{
         BehaviorVersion, ConfigBag, Intercept, ProvideCredentials, SharedCredentialsProvider,
         SharedHttpClient, StalledStreamProtectionConfig,
         endpoint::{DefaultResolver, Endpoint, EndpointFuture, Params, ResolveEndpoint},
-        interceptors::BeforeSerializationInterceptorContextRef, retry::RetryConfig, timeout::TimeoutConfig,
+        interceptors::BeforeSerializationInterceptorContextRef,
+        retry::RetryConfig,
+        timeout::TimeoutConfig,
     },
 };
 use aws_smithy_runtime_api::client::interceptors::{disable_interceptor, dyn_dispatch_hint};

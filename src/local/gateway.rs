@@ -46,7 +46,9 @@ async fn handle(
     parameters: Result<RawPathParams, RawPathParamsRejection>,
     request: Request,
 ) -> Response {
-    let (parts, body) = request.into_parts();
+    let (mut parts, body) = request.into_parts();
+    // A function's own router would add its path parameters to this one's.
+    parts.extensions.clear();
     let (user, body) = (bearer(&parts.headers).map(str::to_owned), read(body).await);
     let query: QueryMap = parts.uri.query().unwrap_or_default().parse().unwrap_or_default();
     let parameters =
@@ -87,4 +89,33 @@ fn bearer(headers: &HeaderMap) -> Option<&str> {
     let (scheme, name) =
         str::from_utf8(headers.get(AUTHORIZATION)?.as_bytes()).ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then_some(name.trim())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use ::axum::extract::Path;
+    use lambda_http::tower::ServiceExt;
+    use tokio::{sync::mpsc, time::timeout};
+
+    use super::*;
+    use crate::{endpoint::idempotency::Idempotency, local::engine};
+
+    #[tokio::test]
+    async fn a_routed_request_reaches_axum_with_its_parameter_and_outlives_its_client() {
+        let (ended, mut ids) = mpsc::unbounded_channel();
+        let slow = async move |Path(id): Path<String>| {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            ended.send(id).unwrap();
+        };
+        let unused = engine::client("http://127.0.0.1:9", engine::connector());
+        let function = Function::new(&Idempotency::new(unused, "records"));
+        let function = function.router(Router::new().route("/tickets/{id}", any(slow)));
+        let gateway = Gateway { function: function.into(), busy: Arc::default() };
+        let request = Request::post("/tickets/7").body(Body::empty()).unwrap();
+        let answer = router(gateway, &["/tickets/{id}".into()]).oneshot(request);
+        assert!(timeout(Duration::from_millis(1), answer).await.is_err());
+        assert_eq!(ids.recv().await.as_deref(), Some("7"));
+    }
 }

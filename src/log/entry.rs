@@ -124,7 +124,7 @@ impl Drop for Entry<'_> {
     }
 }
 
-/// A stored operation's name, as a line holds it. A program has only a few.
+/// The stored name of an operation or a step. A program has only a few.
 pub(crate) fn intern(name: &str) -> &'static str {
     static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
     let mut names = NAMES.lock().expect("nothing panics while holding the names");

@@ -100,7 +100,9 @@ impl Budget {
             while let Ok(Some(answer)) = timeout(wait, alive.next()).await {
                 match answer {
                     Err(failure) if failure.is_passing() && !alive.is_empty() => {
-                        wait = self.note(failure).unwrap_or(Duration::MAX);
+                        // The twin is most likely the slow call itself, which must not be hurried.
+                        let least = self.patience() * u32::from(failure.kind == Kind::Twin);
+                        wait = self.note(failure).map_or(Duration::MAX, |pause| pause.max(least));
                     }
                     answer => return answer,
                 }

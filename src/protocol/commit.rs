@@ -1,5 +1,7 @@
 //! Carries out the states of one commit, a request's or a step's.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::{
     runner::Runner,
     states::{self, State},
@@ -51,7 +53,12 @@ impl Runner<'_> {
             Guard::Key(origin) => {
                 let item =
                     self.budget.call(|| dynamo.get(&records.table, records.key(&origin.scope)));
-                self.winner(item.await?, origin)
+                let winner = item.await.and_then(|item| {
+                    records.has_been_read.store(true, Relaxed);
+                    self.winner(item, origin)
+                });
+                self.is_key_free.store(matches!(winner, Ok(None)), Relaxed);
+                winner
             }
             Guard::Step(step) => Ok(self.load(step.id).await?.is_none().then(Left::default)),
         }

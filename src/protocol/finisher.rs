@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::SystemTime};
 
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, future::join_all, stream};
 use tokio::time::Instant;
 
 use super::{
@@ -12,7 +12,10 @@ use super::{
 };
 use crate::{
     error::Error,
-    log::line::{Outcome, Tick},
+    log::{
+        entry::intern,
+        line::{Outcome, Tick},
+    },
     pacing::budget::Budget,
     redact::causes,
     store::{failure::Failure, step::StepId},
@@ -30,6 +33,7 @@ pub(crate) struct Finisher<'a> {
 /// All that a tick keeps of a step, so that its memory does not grow with their inputs.
 struct Listed {
     id: StepId,
+    name: &'static str,
     status: StepStatus,
     left_at: SystemTime,
     due_at: SystemTime,
@@ -47,24 +51,30 @@ impl Finisher<'_> {
             }
         };
         // The longest due go first, so that steps that keep failing or hanging starve no other.
-        listed.sort_by_key(|step| (step.status != StepStatus::Due, step.due_at));
-        let due = listed.iter().filter(|step| step.status == StepStatus::Due);
-        let ended = self.run(due.map(|step| step.id).collect()).await;
+        listed.sort_by_key(|step| (step.name, step.status != StepStatus::Due, step.due_at));
+        // Each name has its own runs at once, so that a silent provider holds up no other.
+        let of_each_name = listed.chunk_by(|one, other| one.name == other.name);
+        let left = join_all(of_each_name.map(|steps| self.run_due(steps))).await.concat();
 
-        let is_left = |(index, _): &(usize, &Listed)| ended.get(*index) != Some(&true);
-        let left = || listed.iter().enumerate().filter(is_left).map(|(_, step)| step);
-        let oldest = left().map(|step| step.left_at).min();
+        let oldest = left.iter().map(|step| step.left_at).min();
         let age = oldest.and_then(|oldest| self.settings.dynamo.now().duration_since(oldest).ok());
         let tick = Tick {
-            finished_steps: ended.iter().filter(|ended| **ended).count(),
-            unfinished_steps: left().count() + unreadable.len(),
-            parked_steps: left().filter(|step| step.status == StepStatus::Parked).count()
+            finished_steps: listed.len() - left.len(),
+            unfinished_steps: left.len() + unreadable.len(),
+            parked_steps: left.iter().filter(|step| step.status == StepStatus::Parked).count()
                 + unreadable.len(),
             oldest_step_seconds: age.unwrap_or_default().as_secs(),
         };
         (entry.tick, entry.cause) = (Some(tick), unreadable.into_iter().next());
         entry.end(Outcome::Tick);
         Ok(tick)
+    }
+
+    /// Runs those that are due, which come first, and gives all that are left.
+    async fn run_due<'s>(&self, steps: &'s [Listed]) -> Vec<&'s Listed> {
+        let due = steps.iter().take_while(|step| step.status == StepStatus::Due);
+        let mut ended = self.run(due.map(|step| step.id).collect()).await.into_iter();
+        steps.iter().filter(|_| ended.next() != Some(true)).collect()
     }
 
     /// Says of each step whether it was ended. One that is not is left for a later tick.
@@ -111,13 +121,22 @@ impl Finisher<'_> {
         let (mut from, keep) = (cursor().take(), self.budget.left() * 2 / 3);
         loop {
             let budget = self.part();
-            let page =
-                budget.spend(budget.retry(|| budget.call(|| steps.list(from.clone())))).await?;
+            let page = budget.retry(|| budget.call(|| steps.list(from.clone())));
+            let page = match budget.spend(page).await {
+                Ok(page) => page,
+                Err(failure) if listed.is_empty() => return Err(failure),
+                // What has been listed is still run, and the next tick goes on from here.
+                Err(failure) => {
+                    self.settings.log.failure(FINISHER, self.request_id, &failure.into());
+                    break;
+                }
+            };
             let now = self.settings.dynamo.now();
             for step in page.steps {
                 match step {
                     Ok(step) => listed.push(Listed {
                         id: step.id,
+                        name: intern(&step.name),
                         status: lease::status(&step.state, now),
                         left_at: step.left_at,
                         due_at: step.state.due_at.max(step.left_at),
@@ -127,10 +146,11 @@ impl Finisher<'_> {
             }
             from = page.next;
             if from.is_none() || self.budget.left() < keep {
-                *cursor() = from;
-                return Ok((listed, unreadable));
+                break;
             }
         }
+        *cursor() = from;
+        Ok((listed, unreadable))
     }
 
     /// Each page and each step has calls of its own to spend.

@@ -80,9 +80,15 @@ pub(super) fn claimed(
         held_until: hold.until,
         due_at: hold.until
             + if hold.role == Role::Finisher { backoff(failures) } else { Duration::ZERO },
-        parks_at: state.parks_at.or(Some(now + run_for)),
+        parks_at: state.parks_at.filter(|_| state.runs > 0).or(Some(now + run_for)),
         last_failure: state.last_failure.clone(),
     }
+}
+
+/// The first run set the time to park.
+pub(super) fn since_first(state: &StepState, run_for: Duration, now: SystemTime) -> Duration {
+    let since = state.parks_at.and_then(|parks_at| (now + run_for).duration_since(parks_at).ok());
+    since.unwrap_or_default()
 }
 
 /// Its holder has given up early, so a retry need not wait.
@@ -174,6 +180,9 @@ mod tests {
         let twice = not_understood(&once, RUN_FOR, "x".into(), at(60));
         assert_eq!((twice.version, twice.runs), (2, 0));
         assert_eq!(statuses(&twice, [119, 120, 7200]), [Waiting, Due, Parked]);
+        let understood = claim(&twice, Role::Finisher, 600);
+        let ages = [599, 600, 645].map(|now| since_first(&understood, RUN_FOR, at(now)).as_secs());
+        assert_eq!(ages, [0, 0, 45]);
     }
 
     #[test]

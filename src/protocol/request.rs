@@ -1,6 +1,6 @@
 //! One request, from its scope and fields to how it ends.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use super::{
     runner::Runner,
@@ -50,15 +50,18 @@ impl Runner<'_> {
             })
         };
         let start = match self.settings.lookup {
-            Lookup::First => states::look(State::Work),
-            Lookup::Skip => State::Work,
+            Lookup::Skip if self.settings.records.is_key_trusted() => State::Work,
+            _ => states::look(State::Work),
         };
         let mut is_owed = false;
         let ending = async {
             let left = self.commit(Guard::Key(origin), start, work).await?;
             self.follow(origin, left, &mut is_owed).await
         };
-        match self.budget.spend(ending).await {
+        let ending = self.budget.spend(ending).await;
+        // A record that could not be read may be waiting for its charge.
+        is_owed |= self.settings.steps_table.is_some() && !self.is_key_free.load(Relaxed);
+        match ending {
             Ok(ending) => ending,
             // A 500 says that nothing happened, which is not known while anything may still land.
             Err(failure) if failure.is_passing() || is_owed || self.budget.has_write_in_doubt() => {

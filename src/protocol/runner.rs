@@ -1,6 +1,6 @@
 //! Whoever is committing: one request, or the finisher on one step.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicBool};
 
 use tokio::time::Instant;
 
@@ -21,6 +21,8 @@ pub(crate) struct Runner<'a> {
     pub(super) request_id: &'a str,
     pub(super) role: Role,
     pub(super) nonce: Nonce,
+    /// Whether the last look at the request's key found it free.
+    pub(super) is_key_free: AtomicBool,
 }
 
 impl<'a> Runner<'a> {
@@ -29,7 +31,8 @@ impl<'a> Runner<'a> {
         budget: &'a Arc<Budget>,
         request_id: &'a str,
     ) -> Self {
-        Self { settings, budget, request_id, role: Role::Request, nonce: random() }
+        let (role, is_key_free) = (Role::Request, false.into());
+        Self { settings, budget, request_id, role, nonce: random(), is_key_free }
     }
 
     pub(super) fn reader(&self, actor: &Actor) -> Reader {

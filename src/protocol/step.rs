@@ -124,8 +124,12 @@ impl<'a> Runner<'a> {
     async fn run_once(&self, step: &StoredStep, is_first: bool) -> Result<Plan, Failure> {
         let input = step.input.as_deref().unwrap_or_default();
         let code = self.settings.code_for(&step.name, input).map_err(Failure::defect)?;
-        let run =
-            Run { reader: self.reader(&step.origin.scope.actor), token: step.id.token, is_first };
+        let run = Run {
+            reader: self.reader(&step.origin.scope.actor),
+            token: step.id.token,
+            is_first,
+            since_first: lease::since_first(&step.state, step.run_for, self.settings.dynamo.now()),
+        };
         let failure = match AssertUnwindSafe(async { (code.run)(input, run).await })
             .catch_unwind()
             .await

@@ -8,8 +8,9 @@ use std::{
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::{lease, runner::Runner, settings::Settings};
+use super::{finisher::FINISHER, lease, runner::Runner, settings::Settings};
 use crate::{
+    error::Error,
     identity::{actor::Actor, key::Key},
     pacing::budget::Budget,
     store::{
@@ -64,7 +65,10 @@ impl Settings {
             let page =
                 budget.spend(budget.retry(|| budget.call(|| steps.list(from.clone())))).await?;
             for step in page.steps {
-                all.push(self.view(step.map_err(Failure::defect)?));
+                match step {
+                    Ok(step) => all.push(self.view(step)),
+                    Err(cause) => self.log.failure(FINISHER, "", &Error::Defect(cause)),
+                }
             }
             from = page.next;
             if from.is_none() {

@@ -1,6 +1,12 @@
 //! Where records are kept, and the guards that they are written under.
 
-use std::{sync::Arc, time::SystemTime};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::SystemTime,
+};
 
 use aws_sdk_dynamodb::types::{AttributeValue::S, Put, ReturnValuesOnConditionCheckFailure};
 
@@ -23,12 +29,25 @@ pub(crate) struct Records {
     pub ttl: String,
     /// Each record is kept in the one item that its request adds, and never expires.
     pub in_items: bool,
+    pub has_been_read: Arc<AtomicBool>,
 }
 
 impl Records {
     pub fn new(table: String) -> Self {
         let (partition_key, ttl) = ("pk".into(), "expiresAt".into());
-        Self { table, partition_key, sort_key: None, ttl, in_items: false }
+        let has_been_read = Arc::default();
+        Self { table, partition_key, sort_key: None, ttl, in_items: false, has_been_read }
+    }
+
+    /// These records, each kept in its request's item in `table`.
+    pub fn in_items_of(&self, table: String) -> Self {
+        Self { table, in_items: true, has_been_read: Arc::default(), ..self.clone() }
+    }
+
+    /// If the table's real key were among the work's own attributes, each retry would add an item.
+    /// DynamoDB takes such a put, but refuses a read, so the first request has to make one.
+    pub fn is_key_trusted(&self) -> bool {
+        !self.in_items || self.has_been_read.load(Relaxed)
     }
 
     pub fn key(&self, scope: &Scope) -> Item {

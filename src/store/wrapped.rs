@@ -27,7 +27,11 @@ const NO_ANSWER: [&str; 3] = ["request has timed out", "response error", "unhand
 pub(crate) fn kind_of(error: &Link) -> Kind {
     let typed = || chain(error).find_map(by_type);
     let worded = || chain(error).find_map(|link| by_words(&link.to_string()));
-    typed().or_else(worded).or_else(|| by_debug(error)).unwrap_or(Kind::Defect)
+    match typed().or_else(worded).or_else(|| by_debug(error)) {
+        // The credentials may be a caller's, at another service. Our own calls judge the function's.
+        Some(Kind::Rejected) if !chain(error).any(|link| link.is::<Failure>()) => Kind::Throttled,
+        kind => kind.unwrap_or(Kind::Defect),
+    }
 }
 
 fn by_type(link: &Link) -> Option<Kind> {

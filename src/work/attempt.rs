@@ -87,6 +87,7 @@ pub struct Run {
     pub(crate) reader: Reader,
     pub(crate) token: Uuid,
     pub(crate) is_first: bool,
+    pub(crate) since_first: Duration,
 }
 
 impl Run {
@@ -99,6 +100,11 @@ impl Run {
     /// Whether no earlier run can have reached the outside. At most one run of a step is told so.
     pub fn is_first(&self) -> bool {
         self.is_first
+    }
+
+    /// How long ago the first run began, or the first since an operator resumed the step.
+    pub fn since_first(&self) -> Duration {
+        self.since_first
     }
 
     /// How long until this run is dropped.

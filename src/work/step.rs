@@ -1,6 +1,6 @@
 //! A step: as declared, as left by a commit, and as registered.
 
-use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
+use std::{fmt, marker::PhantomData, panic::catch_unwind, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use serde::{Serialize, de::DeserializeOwned};
@@ -103,7 +103,10 @@ impl Registered {
             let running = serde_json::from_str(input).ok().map(|input| code(input, run));
             Box::pin(async { running.ok_or("its input is not of the registered type")?.await })
         };
-        Self { understands: |input| serde_json::from_str::<I>(input).is_ok(), run: Arc::new(run) }
+        let understands = |input: &str| {
+            catch_unwind(|| serde_json::from_str::<I>(input).is_ok()).unwrap_or(false)
+        };
+        Self { understands, run: Arc::new(run) }
     }
 }
 

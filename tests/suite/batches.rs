@@ -9,6 +9,7 @@ use aws_sdk_dynamodb::{primitives::Blob, types::AttributeValue};
 use idempost::{
     BoxError, Commit, Error, Function,
     events::{Change, Delivery, Message},
+    json_body,
     testing::events::{self, batch, change, fifo_message, message},
 };
 use serde_json::{Value, json};
@@ -34,6 +35,7 @@ impl Consumer {
             async move {
                 match &*text {
                     "fail" => return Err::<_, BoxError>("a bug".into()),
+                    "panic" => panic!("a bug"),
                     "hang" => std::future::pending().await,
                     "meet" => drop(ten.wait().await),
                     _ => {}
@@ -97,6 +99,42 @@ async fn each_message_commits_once_and_only_the_unfinished_go_back() {
         (log.len(), &log[14]["outcome"], &log[14]["actor"]),
         (15, &json!("key_reused"), &json!("event:sqs"))
     );
+}
+
+#[tokio::test]
+async fn a_panic_in_the_parser_or_the_work_fails_only_its_own_message() {
+    let Consumer { shop, function, ran } = Consumer::start().await;
+    let operation = shop.idempotency().operation("consume");
+    let unwrapping = Function::new(&shop.idempotency()).queue(move |batch| {
+        let (operation, parse) = (operation.clone(), |m: &Message| Ok(m.json::<u8>().unwrap()));
+        async move { operation.consume(batch, parse, async |_, _| Ok(Commit::new(()))).await }
+    });
+    let mut consumer = Consumer { shop, function, ran };
+    assert_eq!(consumer.take([message(1, "\"panic\""), message(2, "\"a\"")]).await, "1");
+    consumer.function = unwrapping;
+    assert_eq!(consumer.take([message(3, "1"), message(4, "x"), message(5, "1")]).await, "4");
+    assert_eq!((consumer.shop.records().await.len(), consumer.shop.log().len()), (3, 5));
+}
+
+#[tokio::test]
+async fn what_a_message_holds_stays_out_of_the_log() {
+    #[derive(Clone, serde::Serialize, serde::Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Credits {
+        credits: std::collections::HashMap<String, u32>,
+    }
+    let shop = Shop::open().await;
+    for (fields, cause) in [
+        (json_body(br#"{"credits":{"secret":"x"}}"#), "invalid at line 1 column 24"),
+        (json_body(br#"{"secret":1}"#), "invalid at line 1 column 9"),
+        (json_body(b"{}"), "missing field `credits` at line 1 column 2"),
+        (Err::<Credits, _>(Error::invalid("secret is not allowed")), "invalid"),
+    ] {
+        let operation = shop.idempotency().operation("consume");
+        let ended = operation.perform(call(key()), fields, async |_, _| Ok(Commit::new(()))).await;
+        assert!(ended.into_result().is_err());
+        assert_eq!(shop.last_cause(), format!("its fields are unusable: {cause}"));
+    }
 }
 
 #[tokio::test]

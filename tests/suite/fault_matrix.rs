@@ -58,8 +58,9 @@ fn cases() -> Vec<Case> {
         (Endpoint::Orders(Lookup::Skip), Request::Retry, 0),
         (Endpoint::Orders(Lookup::Skip), Request::Settling, 1),
         (Endpoint::OneWrite, Request::New, 0),
+        (Endpoint::OneWrite, Request::New, 1),
         (Endpoint::OneWrite, Request::Retry, 0),
-        (Endpoint::OneWrite, Request::Settling, 1),
+        (Endpoint::OneWrite, Request::Settling, 2),
     ];
     let replies = [
         Reply::Reset,

@@ -45,10 +45,34 @@ async fn a_commit_with_nothing_but_its_record_is_a_put() {
 }
 
 #[tokio::test]
-async fn a_create_is_one_put_that_replays_for_ever() {
+async fn after_one_read_every_create_is_one_put() {
+    let shop = Shop::open().await;
+    let operation = shop.idempotency().operation("test").one_write(&shop.orders_table);
+    let item = Put::builder().table_name(&shop.orders_table).item("cents", n(5)).build().unwrap();
+    let work = |(), _| async { Ok(Commit::new(response(201, ())).write(item.clone())) };
+    for reads in [1, 0, 0] {
+        assert_created(&operation.clone().run(call(key()), Ok(()), work).await);
+        assert_eq!(shop.calls(), (reads, 1));
+    }
+    assert_created(&operation.run(call(key()), Ok(()), work).await);
+    assert_eq!(shop.db.wire().take_calls(), only("PutItem", 1));
+}
+
+#[tokio::test]
+async fn a_table_whose_key_the_work_would_set_is_a_defect_and_not_a_duplicate() {
+    for keys in [&["pk", "entry"][..], &["entry"]] {
+        let mut shop = Shop::open().await;
+        shop.orders_table = shop.db.table(keys).await;
+        let answer = append(&shop, 5, |put| put.item("entry", s(key()))).await;
+        assert_problem(&answer, 500, "internal_error");
+        assert!(shop.last_cause().contains("key") && shop.orders().await.is_empty());
+    }
+}
+
+#[tokio::test]
+async fn an_item_holds_its_record_and_replays_for_ever() {
     let shop = Shop::open().await;
     let first = append(&shop, 5, |put| put).await;
-    assert_eq!(shop.db.wire().take_calls(), only("PutItem", 1));
     let item = shop.orders().await.remove(0);
     // The second half of the stored key's digest, made a version 8 UUID.
     assert_eq!(

@@ -107,6 +107,23 @@ async fn a_slow_call_outlives_the_failures_of_those_tried_beside_it() {
     assert!(shop.calls().1 > 2);
 }
 
+#[tokio::test]
+async fn a_slow_transaction_is_not_crowded_by_the_sends_that_conflict_with_it() {
+    let shop = Shop::open().await;
+    shop.db.wire().model_conflicts(Duration::from_millis(1800));
+    assert_created(&shop.order(key(), A).await);
+    assert_eq!(shop.calls().1, 2);
+}
+
+#[tokio::test]
+async fn credentials_that_the_work_finds_expired_are_not_taken_for_the_functions() {
+    let shop = Shop::open().await;
+    let work = async |(), _| Err::<Commit, _>("ExpiredTokenException: the caller's token".into());
+    let call = call(key()).within(Duration::from_secs(1));
+    let answer = shop.idempotency().operation("test").run(call, Ok(()), work).await;
+    assert!(!assert_problem(&answer, 503, "retry_with_same_key").contains("credentials"));
+}
+
 /// A DynamoDB whose clock is an hour ahead, and which quotes the request that it refuses.
 #[derive(Clone, Debug)]
 struct Ahead {

@@ -82,7 +82,9 @@ pub async fn resume(options: Resume) -> Result<ExitCode, BoxError> {
 
 /// Neither command touches the record table.
 fn idempotency(source: &Opened) -> Idempotency {
-    Idempotency::new(source.client.clone(), source::RECORDS).steps_table(&source.table)
+    Idempotency::new(source.client.clone(), source::RECORDS).steps_table(&source.table).log_to(
+        |line| eprintln!("idempost: cannot read {}", line.cause.as_deref().unwrap_or_default()),
+    )
 }
 
 async fn find(source: &Opened, only_parked: bool) -> Result<Vec<UnfinishedStep>, BoxError> {

@@ -1,7 +1,10 @@
 //! What happens to a step that no request finishes.
 
 use futures_util::future::join_all;
-use idempost::{Function, StepStatus, testing::events};
+use idempost::{
+    Function, StepStatus,
+    testing::{Fault, Reply, events},
+};
 use serde_json::json;
 
 use super::*;
@@ -103,15 +106,58 @@ async fn steps_that_panic_hang_or_cannot_be_read_hold_up_no_other() {
     assert_eq!(till.books().await.0, -7);
     let tick = till.tick_after(7300).await;
     assert_eq!((tick.unfinished_steps, tick.parked_steps), (35, 35));
+    assert_eq!(till.idempotency().unfinished_steps().await.unwrap().len(), 34);
+    assert!(till.shop.last_cause().contains("not a step"));
+}
+
+#[tokio::test]
+async fn a_silent_provider_does_not_delay_another_providers_step_by_one_tick() {
+    const EMAIL: Step<(), ()> = Step::new("send-email");
+    let till = Till::open(0).await;
+    join_all((0..100).map(|_| till.leave_refund(HANGS))).await;
+    till.shop.db.advance(Duration::from_secs(5));
+    let idempotency = till.idempotency().step(&EMAIL, async |(), _| Ok(().into()));
+    let work = |(), _| async { Ok(Commit::new(response(202, ())).later(&EMAIL, &())) };
+    idempotency.operation("test").run(call(key()), Ok(()), work).await;
+    let tick = idempotency.finish_steps(std::time::SystemTime::now() + Duration::from_secs(3));
+    assert_eq!(tick.await.unwrap().finished_steps, 1);
+}
+
+#[tokio::test]
+async fn a_listing_that_breaks_off_runs_what_it_has_and_goes_on_from_there() {
+    const LARGE: Step<String, ()> = Step::new("large");
+    let (till, input) = (Till::open(0).await, "x".repeat(250_000));
+    let idempotency = till.idempotency().step(&LARGE, async |_, _| Ok(().into()));
+    for _ in 0..6 {
+        let work = |(), _| async { Ok(Commit::new(response(202, ())).later(&LARGE, &input)) };
+        idempotency.operation("test").run(call(key()), Ok(()), work).await;
+    }
+    let (mut scans, denied) = (0.., Fault::Before(Reply::Error(400, "AccessDeniedException")));
+    let mut second_page = move |call: &str| call == "Scan" && scans.next() == Some(1);
+    till.shop.db.wire().inject(move |call| second_page(call).then(|| denied.clone()));
+    let first = idempotency.finish_steps(soon()).await.unwrap().finished_steps;
+    let second = idempotency.finish_steps(soon()).await.unwrap().finished_steps;
+    assert!(first > 0 && second > 0 && first + second == 6, "{first} and {second}");
 }
 
 #[tokio::test]
 async fn a_step_that_a_deploy_does_not_understand_parks_unrun_and_unlogged() {
     const RETYPED: Step<String, ()> = Step::new("refund");
+    #[derive(serde::Deserialize)]
+    #[serde(from = "u32")]
+    struct Small;
+    impl From<u32> for Small {
+        fn from(cents: u32) -> Self {
+            u8::try_from(cents).map(|_| Self).unwrap()
+        }
+    }
+    const PANICKY: Step<Small, ()> = Step::new("refund");
     let till = Till::open(0).await;
     till.leave_refund(987_654).await;
     let without = till.shop.idempotency().steps_table(&till.steps_table);
-    for deploy in [without.clone(), without.step(&RETYPED, async |_, _| Ok(().into()))] {
+    let panicky = without.clone().step(&PANICKY, async |_, _| Ok(().into()));
+    for deploy in [panicky, without.clone(), without.step(&RETYPED, async |_, _| Ok(().into()))] {
+        till.shop.db.advance(Duration::from_secs(120));
         assert_eq!(deploy.finish_steps(soon()).await.unwrap().unfinished_steps, 1);
     }
     let log = json!(till.shop.log()).to_string();

@@ -194,3 +194,12 @@ async fn a_step_that_cannot_be_kept_or_run_fails_before_anything_is_committed() 
             && till.shop.records().await.is_empty()
     );
 }
+
+#[tokio::test]
+async fn a_retry_that_cannot_read_its_record_is_not_told_that_nothing_happened() {
+    let (till, key) = (Till::open(1).await, key());
+    till.crash_after_charge(key, 5).await;
+    let denied = Fault::Before(Reply::Error(400, "AccessDeniedException"));
+    till.shop.db.wire().inject(move |_| Some(denied.clone()));
+    assert_problem(&till.buy(key, 5).await, 503, "retry_with_same_key");
+}

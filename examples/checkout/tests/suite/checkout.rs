@@ -7,7 +7,7 @@ use std::{
 
 use futures_util::future::join_all;
 use idempost::{
-    Commit, Run, Step,
+    Commit, Run, StatusCode, Step,
     testing::{Fault, Reply, events},
 };
 use serde_json::{Value, json};
@@ -116,9 +116,7 @@ async fn a_provider_without_keys_is_sent_to_at_most_once() {
             move |(), run: Run| {
                 noted.lock().unwrap().extend(run.is_first().then(|| run.token()));
                 let was_sent = noted.lock().unwrap().contains(&run.token());
-                async move {
-                    Ok(Commit::new(idempost::json_response(idempost::StatusCode::OK, &was_sent)?))
-                }
+                async move { Ok(Commit::new(idempost::json_response(StatusCode::OK, &was_sent)?)) }
             },
         );
         let (operation, key) = (idempotency.operation("pay"), Uuid::new_v4());
@@ -134,6 +132,37 @@ async fn a_provider_without_keys_is_sent_to_at_most_once() {
         let (answer, _) = tokio::join!(pay(), pay());
         let sent = sent.lock().unwrap().len();
         assert!(sent <= 1 && answer.body() == &(sent == 1).to_string().into(), "call {call}");
+    }
+}
+
+/// The rest of that pattern: "not found" is a no only once the provider can no longer be at work.
+#[tokio::test]
+async fn a_payment_that_is_not_found_is_refused_only_when_it_can_no_longer_land() {
+    const SEND: Step<()> = Step::new("send");
+    for (lands, status) in [(true, 201), (false, 402)] {
+        let (world, has_landed) = (World::new().await, Arc::new(Mutex::new(false)));
+        let found = has_landed.clone();
+        let look_up = move |(), run: Run| {
+            let status = match *found.lock().unwrap() {
+                true => Ok(StatusCode::CREATED),
+                false if run.since_first().as_secs() > 300 => Ok(StatusCode::PAYMENT_REQUIRED),
+                false => Err("the payment is not there yet"),
+            };
+            async move { Ok(Commit::new(idempost::json_response(status?, &())?)) }
+        };
+        let idempotency = world.db.idempotency().await.steps_table(&world.tables[2].1);
+        let operation = idempotency.step(&SEND, look_up).operation("pay");
+        let request = idempost::testing::post("/", "alice", Uuid::new_v4(), "");
+        let pay = async || {
+            let call = idempost::Call::from_lambda(&request).within(Duration::from_secs(2));
+            operation.run(call, Ok(()), async |(), _| Ok(Commit::next(&SEND, &()))).await.status()
+        };
+        for seconds in [200, 200] {
+            assert_eq!(pay().await, 503);
+            world.db.advance(Duration::from_secs(seconds));
+        }
+        *has_landed.lock().unwrap() = lands;
+        assert_eq!(pay().await, status);
     }
 }
 
