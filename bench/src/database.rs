@@ -22,7 +22,7 @@ use tokio::net::TcpListener;
 use tokio_rustls::{
     TlsAcceptor,
     rustls::{
-        ServerConfig,
+        NamedGroup, ServerConfig,
         crypto::ring,
         pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     },
@@ -92,8 +92,10 @@ pub async fn over_tls() -> OverTls {
     let chain = vec![CertificateDer::from_pem_file(folder.join("server.pem")).unwrap()];
     let key = PrivateKeyDer::from_pem_file(folder.join("server.key")).unwrap();
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, which no contender needs")]
-    let config = ServerConfig::builder_with_provider(ring::default_provider().into());
-    let config = config
+    let mut crypto = ring::default_provider();
+    // Every contender offers X25519 first, and rustls would send it back for its own favourite.
+    crypto.kx_groups.sort_by_key(|group| group.name() != NamedGroup::X25519);
+    let config = ServerConfig::builder_with_provider(crypto.into())
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_no_client_auth()
