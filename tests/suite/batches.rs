@@ -37,7 +37,7 @@ impl Consumer {
                     "fail" => return Err::<_, BoxError>("a bug".into()),
                     "panic" => panic!("a bug"),
                     "hang" => std::future::pending().await,
-                    "meet" => drop(ten.wait().await),
+                    "meet" => _ = ten.wait().await,
                     _ => {}
                 }
                 Ok(Commit::new(()).write(put(&table, key())))
