@@ -26,11 +26,15 @@ mod work;
 
 mod protocol;
 
+mod steps;
+
 mod http;
 
 mod endpoint;
 
 pub mod events;
+
+mod gateway;
 
 mod function;
 
@@ -69,15 +73,15 @@ pub use http::{
 pub use identity::{actor::Actor, key::Key};
 pub use lambda_http::{self, Request, http::StatusCode};
 pub use log::line::{LogLine, Outcome, StepRun, Tick};
-pub use protocol::{
-    settings::Lookup,
-    unfinished::{StepStatus, UnfinishedStep},
+pub use protocol::settings::Lookup;
+pub use steps::{
+    operator::{StepStatus, UnfinishedStep},
+    step::Step,
 };
 pub use store::Item;
 pub use work::{
     attempt::{Attempt, Reader, Run},
     commit::{Commit, Write},
-    step::Step,
 };
 
 /// An HTTP response, as both `lambda_http` and axum accept it.

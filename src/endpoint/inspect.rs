@@ -13,7 +13,7 @@ use crate::{
     error::Error,
     http::stored,
     identity::{actor::Actor, key::Key, scope::Scope},
-    protocol::unfinished::{UnfinishedStep, errand},
+    steps::operator::{UnfinishedStep, errand},
     store::record::Progress,
 };
 

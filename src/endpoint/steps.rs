@@ -11,12 +11,12 @@ use crate::{
     error::{BoxError, Error},
     log::line::Tick,
     pacing::budget::Budget,
-    protocol::{finisher::Finisher, unfinished::UnfinishedStep},
-    work::{
-        attempt::Run,
-        commit::Commit,
+    steps::{
+        finisher::Finisher,
+        operator::UnfinishedStep,
         step::{Registered, Step},
     },
+    work::{attempt::Run, commit::Commit},
 };
 
 impl Idempotency {

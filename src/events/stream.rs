@@ -6,10 +6,7 @@ use aws_sdk_dynamodb::{primitives::Blob, types::AttributeValue};
 use serde::{Deserialize, Deserializer, de};
 
 use super::batch::Delivery;
-use crate::{
-    identity::scope::RECORD_PREFIX,
-    store::{Item, step::StepId},
-};
+use crate::{identity::scope::RECORD_PREFIX, steps::stored::StepId, store::Item};
 
 /// One change to one item.
 #[derive(Debug, Deserialize)]

@@ -1,12 +1,6 @@
 //! A whole function: its handlers, and each kind of event's way to one of them.
 
-mod context;
 pub(crate) mod env;
-mod event;
-mod lenient;
-mod reply;
-mod request;
-mod route;
 
 use std::{fmt, sync::Arc};
 
@@ -14,7 +8,10 @@ use futures_util::{FutureExt, future::BoxFuture};
 use lambda_http::{Context, LambdaEvent, Request, RequestExt};
 use serde_json::value::{RawValue, to_raw_value};
 
-use self::event::{Event, Trigger};
+use crate::gateway::{
+    event::{self, Event, Trigger},
+    reply, request, route,
+};
 use crate::{
     Response,
     endpoint::{call::Call, idempotency::Idempotency, operation::Operation},

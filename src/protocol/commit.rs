@@ -14,7 +14,7 @@ use crate::{
 
 impl Runner<'_> {
     /// The one retry loop. The pace ends it after a few failures, and the deadline in any case.
-    pub(super) async fn commit<F>(
+    pub(crate) async fn commit<F>(
         &self,
         guard: Guard<'_>,
         mut state: State<Left>,
@@ -47,7 +47,7 @@ impl Runner<'_> {
     }
 
     /// `None` while the guard is still to be won.
-    pub(super) async fn look(&self, guard: Guard<'_>) -> Result<Option<Left>, Failure> {
+    pub(crate) async fn look(&self, guard: Guard<'_>) -> Result<Option<Left>, Failure> {
         let (dynamo, records) = (&self.settings.dynamo, &self.settings.records);
         match guard {
             Guard::Key(origin) => {

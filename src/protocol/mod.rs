@@ -4,12 +4,8 @@
 //! their decisions out.
 
 mod commit;
-pub(crate) mod finisher;
-mod lease;
 pub(crate) mod request;
 pub(crate) mod runner;
 pub(crate) mod settings;
-mod states;
-mod step;
-mod transaction;
-pub(crate) mod unfinished;
+pub(crate) mod states;
+pub(crate) mod transaction;

@@ -4,10 +4,8 @@ use std::sync::{Arc, atomic::AtomicBool};
 
 use tokio::time::Instant;
 
-use super::{
-    lease::{Hold, Role},
-    settings::Settings,
-};
+use super::settings::Settings;
+use crate::steps::lease::{Hold, Role};
 use crate::{
     identity::actor::Actor,
     pacing::budget::Budget,
@@ -16,13 +14,13 @@ use crate::{
 };
 
 pub(crate) struct Runner<'a> {
-    pub(super) settings: &'a Settings,
-    pub(super) budget: &'a Arc<Budget>,
-    pub(super) request_id: &'a str,
-    pub(super) role: Role,
-    pub(super) nonce: Nonce,
+    pub(crate) settings: &'a Settings,
+    pub(crate) budget: &'a Arc<Budget>,
+    pub(crate) request_id: &'a str,
+    pub(crate) role: Role,
+    pub(crate) nonce: Nonce,
     /// Whether the last look at the request's key found it free.
-    pub(super) is_key_free: AtomicBool,
+    pub(crate) is_key_free: AtomicBool,
 }
 
 impl<'a> Runner<'a> {
@@ -35,12 +33,12 @@ impl<'a> Runner<'a> {
         Self { settings, budget, request_id, role, nonce: random(), is_key_free }
     }
 
-    pub(super) fn reader(&self, actor: &Actor) -> Reader {
+    pub(crate) fn reader(&self, actor: &Actor) -> Reader {
         let dynamo = self.settings.dynamo.clone();
         Reader { dynamo, budget: self.budget.clone(), actor: actor.clone() }
     }
 
-    pub(super) fn hold(&self) -> Hold {
+    pub(crate) fn hold(&self) -> Hold {
         let left = self.budget.deadline.saturating_duration_since(Instant::now());
         Hold { by: self.nonce, role: self.role, until: self.settings.dynamo.now() + left }
     }

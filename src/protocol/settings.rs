@@ -8,8 +8,8 @@ use std::{
 use crate::{
     error::BoxError,
     log::entry::Log,
-    store::{Item, dynamo::Dynamo, record::Retention, records::Records, steps::Steps},
-    work::step::Registered,
+    steps::{step::Registered, table::Steps},
+    store::{Item, dynamo::Dynamo, record::Retention, records::Records},
 };
 
 /// Whether a request reads its record before running the work. The guarantee is the same.

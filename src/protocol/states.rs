@@ -12,7 +12,7 @@ use crate::{
 use State::*;
 
 #[derive(Debug)]
-pub(super) enum State<W> {
+pub(crate) enum State<W> {
     /// Read whether the guard has been won. If it has not, go on to this.
     Look(Box<Self>),
     Work,
@@ -23,7 +23,7 @@ pub(super) enum State<W> {
     Failed(Failure),
 }
 
-pub(super) fn after_look<W>(otherwise: State<W>, found: Result<Option<W>, Failure>) -> State<W> {
+pub(crate) fn after_look<W>(otherwise: State<W>, found: Result<Option<W>, Failure>) -> State<W> {
     let failure = match (found, &otherwise) {
         (Ok(Some(winner)), _) => return Settled(winner),
         (Ok(None), _) => return otherwise,
@@ -33,7 +33,7 @@ pub(super) fn after_look<W>(otherwise: State<W>, found: Result<Option<W>, Failur
     if failure.is_passing() { pause(failure, look(otherwise)) } else { Failed(failure) }
 }
 
-pub(super) fn after_work<W>(plan: Result<Plan, Failure>, has_looked: bool) -> State<W> {
+pub(crate) fn after_work<W>(plan: Result<Plan, Failure>, has_looked: bool) -> State<W> {
     match plan {
         Ok(plan) => Send(Box::new(plan)),
         Err(failure) if !failure.is_passing() => report(failure),
@@ -43,7 +43,7 @@ pub(super) fn after_work<W>(plan: Result<Plan, Failure>, has_looked: bool) -> St
     }
 }
 
-pub(super) fn after_send<W>(plan: Box<Plan>, sent: Result<Sent<W>, Failure>) -> State<W> {
+pub(crate) fn after_send<W>(plan: Box<Plan>, sent: Result<Sent<W>, Failure>) -> State<W> {
     match sent {
         Ok(Sent::Committed(winner) | Sent::Taken(Some(winner))) => Settled(winner),
         Ok(Sent::Taken(None)) => {
@@ -88,7 +88,7 @@ fn report<W>(defect: Failure) -> State<W> {
     look(Failed(defect))
 }
 
-pub(super) fn look<W>(otherwise: State<W>) -> State<W> {
+pub(crate) fn look<W>(otherwise: State<W>) -> State<W> {
     Look(Box::new(otherwise))
 }
 

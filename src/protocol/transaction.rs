@@ -2,23 +2,24 @@
 
 use aws_sdk_dynamodb::types::{Put, TransactWriteItem};
 
-use super::{lease, runner::Runner};
+use super::runner::Runner;
+use crate::steps::{
+    lease,
+    step::NewStep,
+    stored::{StepId, StoredStep},
+};
 use crate::{
     error::BoxError,
     store::{
         limits,
         record::{Answered, Origin, Progress, Record, Retention, whole_seconds},
-        step::{StepId, StoredStep},
     },
-    work::{
-        commit::{IfFailed, Plan, Then},
-        step::NewStep,
-    },
+    work::commit::{IfFailed, Plan, Then},
 };
 
 /// What lets at most one commit land.
 #[derive(Clone, Copy)]
-pub(super) enum Guard<'a> {
+pub(crate) enum Guard<'a> {
     /// The request's key has no live record.
     Key(&'a Origin),
     /// The step has not ended.
@@ -27,7 +28,7 @@ pub(super) enum Guard<'a> {
 
 /// What a commit left, as far as this runner knows.
 #[derive(Debug, Default)]
-pub(super) struct Left {
+pub(crate) struct Left {
     pub record: Option<Record>,
     /// A step that this runner holds, and runs next.
     pub held: Option<StoredStep>,
@@ -35,7 +36,7 @@ pub(super) struct Left {
 
 impl Runner<'_> {
     /// The guard, the work's writes, and then the rest of idempost's own.
-    pub(super) fn actions(
+    pub(crate) fn actions(
         &self,
         guard: Guard,
         plan: &Plan,

@@ -11,13 +11,13 @@ use super::Item;
 use crate::error::BoxError;
 
 /// A value with a stored form.
-pub(super) trait Attribute: Sized {
+pub(crate) trait Attribute: Sized {
     fn encode(self) -> AttributeValue;
     fn decode(value: AttributeValue) -> Option<Self>;
 }
 
 #[derive(Default)]
-pub(super) struct Fields(pub Item);
+pub(crate) struct Fields(pub Item);
 
 impl Fields {
     pub fn with(mut self, name: &str, value: impl Attribute) -> Self {
@@ -40,9 +40,9 @@ impl Fields {
 }
 
 /// Whole epoch seconds, as TTL needs them.
-pub(super) struct Seconds(pub SystemTime);
+pub(crate) struct Seconds(pub SystemTime);
 /// RFC 3339, as people read it.
-pub(super) struct Date(pub SystemTime);
+pub(crate) struct Date(pub SystemTime);
 
 macro_rules! attribute {
     ($type:ty: $value:pat => $encode:expr, $stored:pat => $decode:expr) => {
@@ -77,6 +77,6 @@ attribute!(Date: Date(time) => S(DateTime::from(time).fmt(DateTimeFormat::DateTi
 attribute!(Vec<String>: lines => AttributeValue::L(lines.into_iter().map(S).collect()),
     AttributeValue::L(lines) => lines.into_iter().map(String::decode).collect());
 
-pub(super) fn since_epoch(time: SystemTime) -> Duration {
+pub(crate) fn since_epoch(time: SystemTime) -> Duration {
     time.duration_since(UNIX_EPOCH).unwrap_or_default()
 }

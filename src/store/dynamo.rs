@@ -103,7 +103,7 @@ impl Dynamo {
         }
     }
 
-    pub(super) fn failure<E>(&self, call: &str, tables: &str, error: SdkError<E>) -> Failure
+    pub(crate) fn failure<E>(&self, call: &str, tables: &str, error: SdkError<E>) -> Failure
     where
         E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
     {

@@ -15,7 +15,7 @@ use crate::{
     redact::chain,
 };
 
-pub(super) const CONDITION_FAILED: &str = "ConditionalCheckFailed";
+pub(crate) const CONDITION_FAILED: &str = "ConditionalCheckFailed";
 const CONFLICT: &str = "TransactionConflict";
 /// The SDK does not export its lists of these. It corrects its clock or refreshes its credentials,
 /// and expects a retry.
@@ -98,7 +98,7 @@ impl From<Failure> for Error {
 }
 
 impl Kind {
-    pub(super) fn of_call<E: ProvideErrorMetadata>(error: &SdkError<E>, now: SystemTime) -> Self {
+    pub(crate) fn of_call<E: ProvideErrorMetadata>(error: &SdkError<E>, now: SystemTime) -> Self {
         match error {
             SdkError::ConstructionFailure(_) => Self::Defect,
             SdkError::DispatchFailure(failure) => {
@@ -120,7 +120,7 @@ impl Kind {
         }
     }
 
-    pub(super) fn of_dispatch(error: &ConnectorError) -> Self {
+    pub(crate) fn of_dispatch(error: &ConnectorError) -> Self {
         let is_unsigned = chain(error).any(|link| {
             link.is::<CredentialsError>()
                 || link.to_string().starts_with("failed to select an auth")
@@ -129,7 +129,7 @@ impl Kind {
     }
 
     /// `None` if the code alone does not show a passing failure.
-    pub(super) fn of_code(code: &str) -> Option<Self> {
+    pub(crate) fn of_code(code: &str) -> Option<Self> {
         match code {
             // The SDK paces this as throttling, but the earlier send may yet commit.
             "TransactionInProgressException" => Some(Self::Unsettled),
@@ -143,7 +143,7 @@ impl Kind {
     }
 
     /// A cancellation's codes, the guard's first. `None` if only conditions and values are at fault.
-    pub(super) fn of_reasons(codes: &[&str]) -> Option<Self> {
+    pub(crate) fn of_reasons(codes: &[&str]) -> Option<Self> {
         let kinds = codes.iter().enumerate().filter_map(|(action, code)| match *code {
             "None" | CONDITION_FAILED | "ValidationError" => None,
             CONFLICT if action == 0 => Some(Self::Twin),

@@ -1,13 +1,11 @@
 //! The stored format, the only calls to DynamoDB, and what their failures mean.
 
-mod attributes;
+pub(crate) mod attributes;
 pub(crate) mod dynamo;
 pub(crate) mod failure;
 pub(crate) mod limits;
 pub(crate) mod record;
 pub(crate) mod records;
-pub(crate) mod step;
-pub(crate) mod steps;
 
 pub(crate) mod wrapped;
 

@@ -13,8 +13,8 @@ use aws_sdk_dynamodb::{
 use super::{
     Item,
     attributes::{Attribute, Date, Fields, Seconds, since_epoch},
-    step::StepId,
 };
+use crate::steps::stored::StepId;
 use crate::{
     error::BoxError,
     identity::{actor::Actor, fingerprint::Fingerprint, key::Key, scope::Scope},
@@ -22,8 +22,8 @@ use crate::{
 
 /// All but the key and the TTL sit in this one map, so that in a shared table no name such as
 /// `status` can collide with the key of an index.
-pub(super) const ATTRIBUTE: &str = "idempost";
-pub(super) const FORMAT: u32 = 2;
+pub(crate) const ATTRIBUTE: &str = "idempost";
+pub(crate) const FORMAT: u32 = 2;
 
 /// Tells one request's writes from any other's, even under one invocation id.
 pub(crate) type Nonce = [u8; 8];
@@ -90,7 +90,7 @@ pub(crate) fn whole_seconds(time: SystemTime) -> SystemTime {
 }
 
 impl Origin {
-    pub(super) fn encode(&self) -> Fields {
+    pub(crate) fn encode(&self) -> Fields {
         Fields(Item::with_capacity(14))
             .with("format", FORMAT)
             .with("actor", self.scope.actor.0.clone())
@@ -104,7 +104,7 @@ impl Origin {
     }
 
     /// Reads the scope too, unless the caller knows it.
-    pub(super) fn decode(
+    pub(crate) fn decode(
         fields: &mut Fields,
         scope: Option<&Arc<Scope>>,
     ) -> Result<Self, BoxError> {
@@ -131,7 +131,7 @@ impl Origin {
 
 impl Record {
     /// The item, less the table's key.
-    pub(super) fn encode(&self, ttl: &str) -> Item {
+    pub(crate) fn encode(&self, ttl: &str) -> Item {
         let fields = self.origin.encode().with_some("by", self.writer);
         let item = match &self.progress {
             Progress::Owed { step, name } => {
@@ -151,7 +151,7 @@ impl Record {
     }
 
     /// Ignores what it does not know, the format's number included: formats only grow.
-    pub(super) fn decode(
+    pub(crate) fn decode(
         item: Item,
         scope: &Arc<Scope>,
         ttl: Option<&str>,

@@ -14,8 +14,8 @@ use super::{
     Item,
     attributes::{Attribute, Seconds},
     record::{ATTRIBUTE, Record},
-    step::StepId,
 };
+use crate::steps::stored::StepId;
 use crate::{error::BoxError, identity::scope::Scope};
 
 /// A record's sort key, in a table that has one.

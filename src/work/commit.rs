@@ -3,7 +3,7 @@
 use aws_sdk_dynamodb::types::{ConditionCheck, Delete, Put, TransactWriteItem, Update};
 use serde::Serialize;
 
-use super::step::{NewStep, Step};
+use crate::steps::step::{NewStep, Step};
 use crate::{Response, error::BoxError, store::record::StoredAnswer};
 
 /// The writes to commit, with the answer to store beside them or the step that will give it.

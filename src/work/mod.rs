@@ -2,4 +2,3 @@
 
 pub(crate) mod attempt;
 pub(crate) mod commit;
-pub(crate) mod step;

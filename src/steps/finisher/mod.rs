@@ -7,9 +7,9 @@ use tokio::time::Instant;
 
 use super::{
     lease::{self, Role, StepStatus},
-    runner::Runner,
-    settings::Settings,
+    stored::StepId,
 };
+use crate::protocol::{runner::Runner, settings::Settings};
 use crate::{
     error::Error,
     log::{
@@ -18,7 +18,7 @@ use crate::{
     },
     pacing::budget::Budget,
     redact::causes,
-    store::{failure::Failure, step::StepId},
+    store::failure::Failure,
 };
 
 const AT_ONCE: usize = 32;

@@ -29,7 +29,7 @@ struct Reply<'a> {
     is_base64_encoded: bool,
 }
 
-pub(super) fn write(response: Response, gateway: Gateway) -> serde_json::Result<Box<RawValue>> {
+pub(crate) fn write(response: Response, gateway: Gateway) -> serde_json::Result<Box<RawValue>> {
     let (mut parts, body) = response.into_parts();
     let has_lists = matches!(gateway, Gateway::V1 | Gateway::LoadBalancer { has_lists: true });
     if !has_lists {

@@ -8,17 +8,17 @@ use std::{
 
 use uuid::Uuid;
 
-use super::{
+use crate::error::BoxError;
+use crate::store::{
     Item,
     attributes::Fields,
     record::{Nonce, Origin, Retention},
 };
-use crate::error::BoxError;
 
-pub(super) const KEY: &str = "pk";
-pub(super) const STATE: &str = "state";
+pub(crate) const KEY: &str = "pk";
+pub(crate) const STATE: &str = "state";
 /// Every attribute but the input.
-pub(super) const SUMMARY: [&str; 7] = [KEY, "name", "request", "owes", "leftAt", "runFor", STATE];
+pub(crate) const SUMMARY: [&str; 7] = [KEY, "name", "request", "owes", "leftAt", "runFor", STATE];
 
 /// A step's key. Its prefix lets a stream of keys alone pick out the background steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,7 +79,7 @@ pub(crate) struct StepState {
 }
 
 impl StoredStep {
-    pub(super) fn encode(&self) -> Item {
+    pub(crate) fn encode(&self) -> Item {
         let owes = self.owes.map(|retention| {
             Fields::default()
                 .with("retryWindow", retention.retry_window)
@@ -97,7 +97,7 @@ impl StoredStep {
         item.0
     }
 
-    pub(super) fn decode(item: Item) -> Result<Self, BoxError> {
+    pub(crate) fn decode(item: Item) -> Result<Self, BoxError> {
         let mut item = Fields(item);
         let owes = match item.take_some::<Fields>("owes")? {
             Some(mut owes) => Some(Retention {
@@ -120,7 +120,7 @@ impl StoredStep {
 }
 
 impl StepState {
-    pub(super) fn encode(&self) -> Fields {
+    pub(crate) fn encode(&self) -> Fields {
         Fields::default()
             .with("version", self.version)
             .with("runs", self.runs)

@@ -22,7 +22,7 @@ const NOT_IN_QUERY: &AsciiSet =
 const NOT_IN_PATH: &AsciiSet = &NOT_IN_QUERY.add(b'?');
 
 /// The request and, if a part that matters cannot be read, what to tell the client.
-pub(super) fn build(event: &Event, gateway: Gateway) -> (Request, Option<&'static str>) {
+pub(crate) fn build(event: &Event, gateway: Gateway) -> (Request, Option<&'static str>) {
     let context = event.get("requestContext").and_then(|json| context::read(json, gateway));
     let (method, path) = match (&context, gateway) {
         (Some(RequestContext::ApiGatewayV2(context)), _) => {

@@ -7,7 +7,7 @@ use super::lenient::{Bytes, members, text};
 use crate::{events::Records, redact};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Gateway {
+pub(crate) enum Gateway {
     /// Payload 2.0: an HTTP API or a Function URL.
     V2,
     /// Payload 1.0: a REST API, or an HTTP API that is set to it.
@@ -17,7 +17,7 @@ pub(super) enum Gateway {
     },
 }
 
-pub(super) enum Trigger {
+pub(crate) enum Trigger {
     Http(Gateway),
     Queue,
     Stream,
@@ -26,7 +26,7 @@ pub(super) enum Trigger {
 }
 
 /// An object's members, each still unparsed.
-pub(super) struct Event<'a>(Vec<(Bytes<'a>, &'a RawValue)>);
+pub(crate) struct Event<'a>(Vec<(Bytes<'a>, &'a RawValue)>);
 
 impl<'a> Event<'a> {
     pub fn new(json: Option<&'a RawValue>) -> Self {
@@ -78,7 +78,7 @@ impl<'a> Event<'a> {
     }
 }
 
-pub(super) fn records<D: DeserializeOwned>(json: &RawValue) -> Result<Records<D>, String> {
+pub(crate) fn records<D: DeserializeOwned>(json: &RawValue) -> Result<Records<D>, String> {
     let malformed = |cause: serde_json::Error| {
         format!("its records are malformed: {}", redact::unquoted(&cause.to_string()))
     };

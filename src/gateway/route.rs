@@ -10,7 +10,7 @@ use lambda_http::{
 use crate::Response;
 
 /// The request without the slashes after the route that the gateway matched, and how many there were.
-pub(super) fn as_matched(mut request: Request) -> (Request, usize) {
+pub(crate) fn as_matched(mut request: Request) -> (Request, usize) {
     let route = match request.request_context_ref() {
         Some(RequestContext::ApiGatewayV1(context)) => context.resource_path.as_deref(),
         Some(RequestContext::ApiGatewayV2(context)) => context.route_key.as_deref(),
@@ -34,7 +34,7 @@ pub(super) fn as_matched(mut request: Request) -> (Request, usize) {
     (request.with_raw_http_path(path), slashes)
 }
 
-pub(super) fn rebase_location(mut response: Response, slashes: usize) -> Response {
+pub(crate) fn rebase_location(mut response: Response, slashes: usize) -> Response {
     let location = response.headers_mut().get_mut(LOCATION).filter(|_| slashes > 0);
     if let Some(location) = location.filter(|location| is_relative_path(location.as_bytes())) {
         let rebased = ["../".repeat(slashes).as_bytes(), location.as_bytes()].concat();

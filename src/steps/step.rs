@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use serde::{Serialize, de::DeserializeOwned};
 use uuid::Uuid;
 
-use super::{attempt::Run, commit::Plan};
+use crate::work::{attempt::Run, commit::Plan};
 use crate::{Response, error::BoxError, store::random};
 
 const MAX_INPUT_BYTES: usize = 256 * 1024;

@@ -5,7 +5,8 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use crate::store::{record::Nonce, step::StepState};
+use super::stored::StepState;
+use crate::store::record::Nonce;
 
 const MAX_BACKOFF_MINUTES: u64 = 10;
 
@@ -18,7 +19,7 @@ pub(crate) enum Role {
 
 /// A runner's claim, until its own deadline.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Hold {
+pub(crate) struct Hold {
     pub by: Nonce,
     pub role: Role,
     pub until: SystemTime,
@@ -38,7 +39,7 @@ pub enum StepStatus {
     Parked,
 }
 
-pub(super) fn status(state: &StepState, now: SystemTime) -> StepStatus {
+pub(crate) fn status(state: &StepState, now: SystemTime) -> StepStatus {
     if state.held_until > now {
         StepStatus::Running
     } else if state.parks_at.is_some_and(|parks_at| parks_at <= now) {
@@ -51,7 +52,7 @@ pub(super) fn status(state: &StepState, now: SystemTime) -> StepStatus {
 }
 
 /// A step that nobody holds, due by any clock.
-pub(super) fn unheld() -> StepState {
+pub(crate) fn unheld() -> StepState {
     StepState {
         version: 0,
         runs: 0,
@@ -65,7 +66,7 @@ pub(super) fn unheld() -> StepState {
 }
 
 /// A finisher's run counts as failed from the start, so that one that kills its process backs off too.
-pub(super) fn claimed(
+pub(crate) fn claimed(
     state: &StepState,
     hold: Hold,
     run_for: Duration,
@@ -86,13 +87,13 @@ pub(super) fn claimed(
 }
 
 /// The first run set the time to park.
-pub(super) fn since_first(state: &StepState, run_for: Duration, now: SystemTime) -> Duration {
+pub(crate) fn since_first(state: &StepState, run_for: Duration, now: SystemTime) -> Duration {
     let since = state.parks_at.and_then(|parks_at| (now + run_for).duration_since(parks_at).ok());
     since.unwrap_or_default()
 }
 
 /// Its holder has given up early, so a retry need not wait.
-pub(super) fn released(state: &StepState, role: Role, cause: String, now: SystemTime) -> StepState {
+pub(crate) fn released(state: &StepState, role: Role, cause: String, now: SystemTime) -> StepState {
     StepState {
         version: state.version + 1,
         holder: None,
@@ -104,7 +105,7 @@ pub(super) fn released(state: &StepState, role: Role, cause: String, now: System
 }
 
 /// This deploy cannot run it. That is a failure but no run, so a later deploy's may still be the first.
-pub(super) fn not_understood(
+pub(crate) fn not_understood(
     state: &StepState,
     run_for: Duration,
     cause: String,
@@ -116,7 +117,7 @@ pub(super) fn not_understood(
 }
 
 /// It keeps its count of runs: the next is not told that it is the first.
-pub(super) fn resumed(state: &StepState) -> StepState {
+pub(crate) fn resumed(state: &StepState) -> StepState {
     let last_failure = state.last_failure.clone();
     StepState { version: state.version + 1, runs: state.runs, last_failure, ..unheld() }
 }

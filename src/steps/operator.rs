@@ -8,15 +8,17 @@ use std::{
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::{finisher::FINISHER, lease, runner::Runner, settings::Settings};
+use super::{
+    finisher::FINISHER,
+    lease,
+    stored::{StepId, StoredStep},
+};
+use crate::protocol::{runner::Runner, settings::Settings};
 use crate::{
     error::Error,
     identity::{actor::Actor, key::Key},
     pacing::budget::Budget,
-    store::{
-        failure::Failure,
-        step::{StepId, StoredStep},
-    },
+    store::failure::Failure,
 };
 
 pub use super::lease::StepStatus;

@@ -2,14 +2,9 @@
 
 use aws_sdk_dynamodb::types::{AttributeValue::S, Delete, Put};
 
-use super::{
-    Item,
-    attributes::Attribute,
-    dynamo::Dynamo,
-    failure::Failure,
-    step::{KEY, STATE, SUMMARY, StepId, StepState, StoredStep},
-};
+use super::stored::{KEY, STATE, SUMMARY, StepId, StepState, StoredStep};
 use crate::error::BoxError;
+use crate::store::{Item, attributes::Attribute, dynamo::Dynamo, failure::Failure};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Steps<'a> {

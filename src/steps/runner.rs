@@ -7,6 +7,9 @@ use tokio::time::Instant;
 
 use super::{
     lease::{self, Role, StepStatus},
+    stored::{StepId, StepState, StoredStep},
+};
+use crate::protocol::{
     runner::Runner,
     states::State,
     transaction::{Guard, Left},
@@ -17,25 +20,22 @@ use crate::{
         line::{Outcome, StepRun},
     },
     redact::causes,
-    store::{
-        failure::{Failure, Kind},
-        step::{StepId, StepState, StoredStep},
-    },
+    store::failure::{Failure, Kind},
     work::{attempt::Run, commit::Plan},
 };
 
 impl<'a> Runner<'a> {
     /// Holds the step. `None` if it has ended or, for the finisher, is not to be run now.
-    pub(super) async fn take(&self, id: StepId) -> Result<Option<StoredStep>, Failure> {
+    pub(crate) async fn take(&self, id: StepId) -> Result<Option<StoredStep>, Failure> {
         self.budget.retry(|| self.try_to_take(id)).await
     }
 
-    pub(super) async fn load(&self, id: StepId) -> Result<Option<StoredStep>, Failure> {
+    pub(crate) async fn load(&self, id: StepId) -> Result<Option<StoredStep>, Failure> {
         let steps = self.settings.steps().map_err(Failure::defect)?;
         self.budget.call(|| steps.get(id)).await
     }
 
-    pub(super) async fn update(&self, id: StepId, state: &StepState) -> Result<bool, Failure> {
+    pub(crate) async fn update(&self, id: StepId, state: &StepState) -> Result<bool, Failure> {
         let steps = self.settings.steps().map_err(Failure::defect)?;
         self.budget.call(|| steps.update(id, state)).await
     }
@@ -76,7 +76,7 @@ impl<'a> Runner<'a> {
         Ok(Some(StoredStep { state, ..step }))
     }
 
-    pub(super) async fn run(&self, step: &StoredStep) -> Result<Left, Failure> {
+    pub(crate) async fn run(&self, step: &StoredStep) -> Result<Left, Failure> {
         // The line of a run that has returned, and waits to hear of its commit.
         let returned: Mutex<Option<Entry>> = Mutex::new(None);
         let take_returned = || returned.lock().expect("nothing panics while holding it").take();
