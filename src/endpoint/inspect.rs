@@ -62,7 +62,7 @@ impl Operation {
         let (settings, budget) = (self.settings(), errand());
         let (records, scope) = (&settings.records, Arc::new(Scope::new(actor, self.name, key)));
         let get = || budget.call(|| settings.dynamo.get(&records.table, records.key(&scope)));
-        let Some(item) = budget.spend(budget.retry(get)).await? else { return Ok(None) };
+        let Some(item) = budget.in_time(budget.retry(get)).await? else { return Ok(None) };
         let found = records.decode(item, &scope).map_err(Error::Defect)?;
         let mut record = Record {
             hash: found.origin.fingerprint.hash,

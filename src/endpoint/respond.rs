@@ -28,7 +28,7 @@ impl Operation {
     /// `fields` is everything the client chose that the work depends on, path parameters
     /// included, or the error from parsing it. The same key with other fields gets a 409.
     ///
-    /// If the work fails with [`Error::Unavailable`] or a passing failure of a DynamoDB read, it
+    /// If the work fails with [`Error::Unavailable`] or a temporary failure of a DynamoDB read, it
     /// runs again. Any other error is a 500: a refusal belongs in a [`Commit`].
     pub async fn run<T, W, F>(&self, call: Call, fields: Result<T, Error>, work: W) -> Response
     where
@@ -82,7 +82,7 @@ impl Operation {
                     }
                 }
             };
-            budget.spend(budget.retry(read)).await?
+            budget.in_time(budget.retry(read)).await?
         };
         let answer = answer.await.map(|response| (Outcome::Read, response));
         self.respond(begun, answer)

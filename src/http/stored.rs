@@ -21,7 +21,7 @@ pub(crate) fn store(response: Response) -> Result<StoredAnswer, BoxError> {
     if !(200..500).contains(&status.as_u16()) || status == StatusCode::TOO_MANY_REQUESTS {
         return Err(format!(
             "a {status} is not a final answer and cannot be stored; \
-             for a passing failure, return Error::Unavailable from the work"
+             for a temporary failure, return Error::Unavailable from the work"
         )
         .into());
     }

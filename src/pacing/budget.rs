@@ -66,7 +66,7 @@ impl Budget {
     }
 
     /// Cuts `work` off in time to answer. The failure is then the last real one.
-    pub async fn spend<T>(
+    pub async fn in_time<T>(
         &self,
         work: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
@@ -99,7 +99,7 @@ impl Budget {
             let mut wait = self.patience();
             while let Ok(Some(answer)) = timeout(wait, alive.next()).await {
                 match answer {
-                    Err(failure) if failure.is_passing() && !alive.is_empty() => {
+                    Err(failure) if failure.is_temporary() && !alive.is_empty() => {
                         // The twin is most likely the slow call itself, which must not be hurried.
                         let least = self.patience() * u32::from(failure.kind == Kind::Twin);
                         wait = self.note(failure).map_or(Duration::MAX, |pause| pause.max(least));

@@ -58,13 +58,15 @@ impl Runner<'_> {
             let left = self.commit(Guard::Key(origin), start, work).await?;
             self.follow(origin, left, &mut is_owed).await
         };
-        let ending = self.budget.spend(ending).await;
+        let ending = self.budget.in_time(ending).await;
         // A record that could not be read may be waiting for its charge.
         is_owed |= self.settings.steps_table.is_some() && !self.is_key_free.load(Relaxed);
         match ending {
             Ok(ending) => ending,
             // A 500 says that nothing happened, which is not known while anything may still land.
-            Err(failure) if failure.is_passing() || is_owed || self.budget.has_write_in_doubt() => {
+            Err(failure)
+                if failure.is_temporary() || is_owed || self.budget.has_write_in_doubt() =>
+            {
                 Ending::Unsettled(failure)
             }
             Err(defect) => Ending::Defect(defect),

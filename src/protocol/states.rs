@@ -30,13 +30,13 @@ pub(crate) fn after_look<W>(otherwise: State<W>, found: Result<Option<W>, Failur
         (Err(failure), Failed(defect)) => failure.context(format!("{}; and then", causes(defect))),
         (Err(failure), _) => failure,
     };
-    if failure.is_passing() { pause(failure, look(otherwise)) } else { Failed(failure) }
+    if failure.is_temporary() { pause(failure, look(otherwise)) } else { Failed(failure) }
 }
 
 pub(crate) fn after_work<W>(plan: Result<Plan, Failure>, has_looked: bool) -> State<W> {
     match plan {
         Ok(plan) => Send(Box::new(plan)),
-        Err(failure) if !failure.is_passing() => report(failure),
+        Err(failure) if !failure.is_temporary() => report(failure),
         Err(failure) if has_looked => pause(failure, Work),
         // If this is a retry, it needs no work at all.
         Err(failure) => pause(failure, look(Work)),
@@ -148,7 +148,7 @@ mod tests {
     }
 
     #[test]
-    fn failed_work_is_run_again_only_if_the_failure_is_passing() {
+    fn failed_work_is_run_again_only_if_the_failure_is_temporary() {
         assert_eq!(path(after_work(Ok(answer(201)), true)), "send 201");
         assert_eq!(path(after_work(failed(Kind::Throttled), true)), "pause Throttled, work");
         assert_eq!(path(after_work(failed(Kind::Throttled), false)), "pause Throttled, look, work");

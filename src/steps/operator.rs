@@ -65,7 +65,7 @@ impl Settings {
         loop {
             let budget = errand();
             let page =
-                budget.spend(budget.retry(|| budget.call(|| steps.list(from.clone())))).await?;
+                budget.in_time(budget.retry(|| budget.call(|| steps.list(from.clone())))).await?;
             for step in page.steps {
                 match step {
                     Ok(step) => all.push(self.view(step)),
@@ -83,7 +83,7 @@ impl Settings {
     pub async fn unfinished_step(&self, id: StepId) -> Result<Option<UnfinishedStep>, Failure> {
         let budget = errand();
         let runner = Runner::for_request(self, &budget, "");
-        Ok(budget.spend(budget.retry(|| runner.load(id))).await?.map(|step| self.view(step)))
+        Ok(budget.in_time(budget.retry(|| runner.load(id))).await?.map(|step| self.view(step)))
     }
 
     /// False if no parked step has this token.
@@ -91,7 +91,7 @@ impl Settings {
         let budget = errand();
         let runner = Runner::for_request(self, &budget, "");
         for id in [true, false].map(|is_later| StepId { token, is_later }) {
-            let Some(step) = budget.spend(budget.retry(|| runner.load(id))).await? else {
+            let Some(step) = budget.in_time(budget.retry(|| runner.load(id))).await? else {
                 continue;
             };
             if lease::status(&step.state, self.dynamo.now()) != StepStatus::Parked {
@@ -99,7 +99,7 @@ impl Settings {
             }
             // Nothing else changes a parked step, so a lost race was lost to another resumption.
             let state = lease::resumed(&step.state);
-            return budget.spend(budget.retry(|| runner.update(id, &state))).await.and(Ok(true));
+            return budget.in_time(budget.retry(|| runner.update(id, &state))).await.and(Ok(true));
         }
         Ok(false)
     }

@@ -101,7 +101,7 @@ impl<'a> Runner<'a> {
         let ended = self.commit(Guard::Step(step), State::Work, work).await;
         let entry = take_returned();
         let is_dynamodb_in_trouble =
-            entry.is_some() && ended.as_ref().is_err_and(Failure::is_passing);
+            entry.is_some() && ended.as_ref().is_err_and(Failure::is_temporary);
         match (entry, &ended) {
             (Some(entry), Ok(_)) => entry.end(Outcome::StepDone),
             (Some(entry), Err(failure)) => fail(entry, failure),

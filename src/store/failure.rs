@@ -62,7 +62,7 @@ impl Failure {
         Self::new(Kind::Defect, cause)
     }
 
-    pub fn is_passing(&self) -> bool {
+    pub fn is_temporary(&self) -> bool {
         self.kind != Kind::Defect
     }
 
@@ -88,8 +88,8 @@ impl std::error::Error for Failure {
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
-        // A passing one stays whole, so that it is paced by its cause if the work passes it on.
-        if failure.is_passing() {
+        // A temporary one stays whole, so that it is paced by its cause if the work passes it on.
+        if failure.is_temporary() {
             Self::Unavailable(failure.into())
         } else {
             Self::Defect(failure.cause)
@@ -128,7 +128,7 @@ impl Kind {
         if is_unsigned { Self::Rejected } else { Self::Unsettled }
     }
 
-    /// `None` if the code alone does not show a passing failure.
+    /// `None` if the code alone does not show a temporary failure.
     pub(crate) fn of_code(code: &str) -> Option<Self> {
         match code {
             // The SDK paces this as throttling, but the earlier send may yet commit.

@@ -1,4 +1,4 @@
-//! Finds a passing failure of DynamoDB inside whatever error the work returns.
+//! Finds a temporary failure of DynamoDB inside whatever error the work returns.
 //!
 //! A wrong guess is safe either way: the work may always run again, and no error uses up a key.
 

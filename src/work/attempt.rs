@@ -30,7 +30,7 @@ impl Reader {
     }
 
     /// Reads one item consistently, and tries again beside a call that stalls. Pass the error on
-    /// with `?`: if the failure is a passing one, the work is then run again.
+    /// with `?`: if the failure is temporary, the work is then run again.
     pub async fn get<const N: usize>(
         &self,
         table: &str,

@@ -98,7 +98,7 @@ impl Finisher<'_> {
             role: Role::Finisher,
             ..Runner::for_request(self.settings, &budget, self.request_id)
         };
-        let mut held = budget.spend(runner.take(id)).await.unwrap_or_else(|failure| {
+        let mut held = budget.in_time(runner.take(id)).await.unwrap_or_else(|failure| {
             let failure = failure.context(format!("cannot take step {}", id.token));
             self.settings.log.failure(FINISHER, self.request_id, &failure.into());
             None
@@ -106,7 +106,7 @@ impl Finisher<'_> {
         let mut is_ended = false;
         // A run logs its own failure.
         while let Some(step) = held
-            && let Ok(left) = budget.spend(runner.run(&step)).await
+            && let Ok(left) = budget.in_time(runner.run(&step)).await
         {
             (held, is_ended) = (left.held, true);
         }
@@ -122,7 +122,7 @@ impl Finisher<'_> {
         loop {
             let budget = self.part();
             let page = budget.retry(|| budget.call(|| steps.list(from.clone())));
-            let page = match budget.spend(page).await {
+            let page = match budget.in_time(page).await {
                 Ok(page) => page,
                 Err(failure) if listed.is_empty() => return Err(failure),
                 // What has been listed is still run, and the next tick goes on from here.
