@@ -41,13 +41,13 @@ async fn invite(operation: &Operation, table: &str, request: Request) -> Respons
     operation.run(Call::from_lambda(&request), json_body(request.body()), work).await
 }
 
-/// The consumer. If it fails or dies it runs again, with the same token.
+/// If the call fails, or the process dies, this runs again with the same token.
 async fn send_email(
     mailer: Mailer,
     invitation: Invitation,
     run: Run,
 ) -> Result<Commit<()>, BoxError> {
-    mailer.send(run.token(), invitation.email)?;
+    run.once(async || mailer.send(run.token(), invitation.email)).await?;
     Ok(Commit::new(()))
 }
 
@@ -70,7 +70,7 @@ async fn main() -> Result<(), BoxError> {
         .sort_key("SK")
         .ttl_attribute("ttl")
         .steps_table(db.table(&["pk"]).await)
-        .step(&SEND_EMAIL, move |invitation, run| send_email(mailer.clone(), invitation, run))
+        .step_with(&SEND_EMAIL, &mailer, send_email)
         .log_to(|_| {});
     let (operation, function) = (idempotency.operation("invite"), Function::new(&idempotency));
 

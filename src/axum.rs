@@ -12,6 +12,7 @@ use ::axum::{
 };
 use lambda_http::{RequestExt, tower::ServiceExt};
 use serde::de::DeserializeOwned;
+use tracing::Instrument;
 
 use crate::{
     endpoint::call::Call,
@@ -29,7 +30,7 @@ use crate::{
 pub fn outlive_clients<S: Clone + Send + Sync + 'static>(router: Router<S>) -> Router<S> {
     router.layer(from_fn(async |mut request: Request, next: Next| {
         request.extensions_mut().insert(OutlivesClient);
-        match tokio::spawn(next.run(request)).await {
+        match tokio::spawn(next.run(request).in_current_span()).await {
             Ok(response) => response,
             Err(ended) => Error::Defect(ended.into()).into_response(),
         }

@@ -6,6 +6,13 @@
 //!
 //! The manual is in the repository's `docs` folder, where this page's links to `.md` pages work.
 
+#[cfg(all(feature = "lambda", panic = "abort"))]
+compile_error!(
+    "idempost needs panics to unwind, or one step's or message's panic would kill all the others. \
+     `sam build` chooses \"abort\" unless told otherwise: put `panic = \"unwind\"` under \
+     `[profile.release]` in the Cargo.toml at the root of your project or workspace."
+);
+
 // Lets `orders` name this crate as any user's endpoint does.
 extern crate self as idempost;
 
@@ -51,7 +58,12 @@ pub mod local;
 pub mod testing;
 
 #[cfg(feature = "function")]
+#[doc(hidden)]
 pub mod orders;
+
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 
 pub use endpoint::{
     answer::Answer,
@@ -62,10 +74,8 @@ pub use endpoint::{
     perform::Performed,
 };
 pub use error::{BoxError, Error};
-pub use function::{
-    Function,
-    env::{Env, Variables},
-};
+pub use function::{Function, env::Env};
+pub use gateway::route::route_path;
 pub use http::{
     body::{MAX_BODY_BYTES, json_body, json_body_up_to, json_response},
     problem::Problem,
@@ -74,14 +84,12 @@ pub use identity::{actor::Actor, key::Key};
 pub use lambda_http::{self, Request, http::StatusCode};
 pub use log::line::{LogLine, Outcome, StepRun, Tick};
 pub use protocol::settings::Lookup;
-pub use steps::{
-    operator::{StepStatus, UnfinishedStep},
-    step::Step,
-};
+pub use steps::{lease::StepStatus, operator::UnfinishedStep, run::Run, step::Step};
 pub use store::Item;
 pub use work::{
-    attempt::{Attempt, Reader, Run},
+    attempt::{Attempt, Reader},
     commit::{Commit, Write},
+    setback::Setback,
 };
 
 /// An HTTP response, as both `lambda_http` and axum accept it.

@@ -7,6 +7,7 @@ use crate::{
     error::BoxError,
     http::stored,
     store::record::{Body, StoredAnswer},
+    work::json,
 };
 
 /// A [`Response`], or any value that goes to JSON and back, `()` included.
@@ -31,10 +32,9 @@ impl Answer<ViaHttp> for Response {
 
 impl<V: Serialize + DeserializeOwned> Answer<ViaJson> for V {
     fn store(self) -> Result<StoredAnswer, BoxError> {
-        let json = serde_json::to_string(&self)?;
-        let answer = StoredAnswer { status: 200, headers: Vec::new(), body: Body::Text(json) };
-        // Found now, and not by every replay.
-        value::<V>(&answer).and(Ok(answer))
+        // The record's own limit applies to its size.
+        let json = json::to_stored(&self, usize::MAX).map_err(|why| format!("the value {why}"))?;
+        Ok(StoredAnswer { status: 200, headers: Vec::new(), body: Body::Text(json) })
     }
 }
 

@@ -2,17 +2,23 @@
 
 use std::{
     fmt,
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use lambda_http::{
-    RequestExt,
+    LambdaEvent, RequestExt,
     http::{HeaderMap, Request},
 };
+use serde_json::Value;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use crate::{error::Error, identity::actor::Actor, pacing::budget::Budget};
+use crate::{
+    error::Error,
+    identity::actor::Actor,
+    pacing::{budget::Budget, turns::Turns},
+};
 
 /// How long a request may take where no deadline says.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -30,6 +36,9 @@ pub struct Call {
     pub(crate) key: Option<String>,
     pub(crate) request_id: String,
     pub(crate) delivery_id: Option<String>,
+    /// It is for a message or an event, whose key may be any text.
+    pub(crate) is_delivery: bool,
+    pub(crate) turns: Option<Arc<Turns>>,
     started: Instant,
     timeout: Duration,
     longest: Duration,
@@ -57,6 +66,16 @@ impl Call {
         Self { headers: request.headers().clone(), ..call }
     }
 
+    /// An event that reached [`Function::event`](crate::Function::event). Its key is its `id`, which
+    /// EventBridge keeps in every redelivery. An event without one is keyed by the invocation's id,
+    /// which only Lambda's own retries keep. [`with_key`](Self::with_key) takes any text instead.
+    pub fn from_event(event: &LambdaEvent<Value>) -> Self {
+        let request_id = &event.context.request_id;
+        let id = event.payload["id"].as_str().filter(|_| event.payload["detail-type"].is_string());
+        let call = Self::for_delivery("lambda", request_id, event.context.deadline());
+        call.with_key(id.unwrap_or(request_id))
+    }
+
     /// Takes this key, which you have found in the body, say, and not a header's. The operation's
     /// rule for keys still applies.
     pub fn with_key(mut self, key: impl ToString) -> Self {
@@ -77,19 +96,35 @@ impl Call {
         self
     }
 
-    pub(crate) fn until(
+    pub(crate) fn for_delivery(source: &str, request_id: &str, deadline: SystemTime) -> Self {
+        let actor = Actor::prefixed("event", source);
+        Self { is_delivery: true, ..Self::until(actor, request_id.into(), Some(deadline)) }
+    }
+
+    fn until(
         actor: Result<Actor, Error>,
         request_id: String,
         deadline: Option<SystemTime>,
     ) -> Self {
         let left = deadline.map(time_until);
-        let (timeout, longest) = (left.unwrap_or(DEFAULT_TIMEOUT), left.unwrap_or(MAX_TIMEOUT));
-        let (headers, started) = (HeaderMap::new(), Instant::now());
-        Self { actor, headers, key: None, request_id, delivery_id: None, started, timeout, longest }
+        Self {
+            actor,
+            headers: HeaderMap::new(),
+            key: None,
+            request_id,
+            delivery_id: None,
+            is_delivery: false,
+            turns: None,
+            started: Instant::now(),
+            timeout: left.unwrap_or(DEFAULT_TIMEOUT),
+            longest: left.unwrap_or(MAX_TIMEOUT),
+        }
     }
 
     pub(super) fn budget(&self) -> Budget {
-        Budget::new(self.started, self.started + self.timeout)
+        let mut budget = Budget::new(self.started, self.started + self.timeout);
+        budget.turns = self.turns.clone();
+        budget
     }
 }
 

@@ -10,6 +10,7 @@ use crate::{
     http::problem::Problem,
     log::line::LogLine,
     protocol::settings::{Lookup, Settings},
+    steps::Registry,
     store::{dynamo::Dynamo, record::Retention, records::Records},
 };
 
@@ -24,6 +25,7 @@ type MapErrors = dyn Fn(&Error, Problem) -> Response + Send + Sync;
 #[must_use]
 pub struct Idempotency {
     pub(crate) settings: Settings,
+    pub(crate) registry: Registry,
     pub(crate) message_retention: Duration,
     pub(super) map_errors: Arc<MapErrors>,
 }
@@ -49,13 +51,15 @@ impl Idempotency {
                 retry_window: Duration::from_hours(24),
                 keep: Duration::from_hours(168),
             },
-            steps_table: None,
-            registered: Default::default(),
-            listed_up_to: Default::default(),
             log: Default::default(),
         };
         let map_errors = Arc::new(|_: &Error, problem: Problem| problem.into_response());
-        Self { settings, message_retention: Duration::from_hours(30 * 24), map_errors }
+        Self {
+            settings,
+            registry: Registry::default(),
+            message_retention: Duration::from_hours(35 * 24),
+            map_errors,
+        }
     }
 
     /// Names the table's partition key, which must be a string.
@@ -94,8 +98,11 @@ impl Idempotency {
         Ok(self)
     }
 
-    /// Sets how long the record of a message or of a stream's record is kept. The default, 30 days,
-    /// outlasts the 14 of a queue and the 14 of its dead-letter queue. It is never below the retention.
+    /// Sets how long the record of a webhook, a message or an event is kept. That is any record
+    /// whose key is not required to be a UUID in `Idempotency-Key`.
+    ///
+    /// The default is 35 days: Stripe and Adyen can resend for 30, and a queue and its dead-letter
+    /// queue can keep a message for 28. It is never below the retention.
     pub fn message_retention(mut self, retention: Duration) -> Self {
         self.message_retention = retention.min(MAX_RETENTION);
         self

@@ -1,23 +1,27 @@
 //! An operation, and the part of a call's way that is the same with HTTP and without.
 
-use std::sync::Arc;
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
 
 use serde::Serialize;
 
-use super::{answer::Answer, call::Call, idempotency::Idempotency};
+use super::{
+    answer::Answer, call::Call, ending::Ending, idempotency::Idempotency, request::Request,
+};
 use crate::{
     error::{BoxError, Error},
     http::keys::KeyRule,
     identity::{actor::Actor, fingerprint::Fingerprint, key::Key, scope::Scope},
     log::entry::Entry,
     pacing::budget::Budget,
-    protocol::{
-        request::Ending,
-        runner::Runner,
-        settings::{Lookup, Settings},
+    protocol::settings::{Lookup, Settings},
+    store::{
+        failure::Failure,
+        record::{Origin, Retention, whole_seconds},
     },
-    store::{failure::Failure, record::Answered, wrapped},
-    work::{attempt::Attempt, commit::Commit},
+    work::{attempt::Attempt, commit::Commit, failed},
 };
 
 /// One endpoint or consumer, made by [`Idempotency::operation`]. Cheap to clone.
@@ -31,13 +35,12 @@ pub struct Operation {
 impl Idempotency {
     /// One endpoint. Its name is part of every stored key: rename it, and retries duplicate.
     pub fn operation(&self, name: &'static str) -> Operation {
-        let keys = KeyRule { header: Some("Idempotency-Key"), takes_text: false };
-        Operation { shared: Arc::new(self.clone()), name, keys }
+        Operation { shared: Arc::new(self.clone()), name, keys: KeyRule::DEFAULT }
     }
 }
 
 /// A call that has begun, and will log one line however it ends.
-pub(super) struct Begun<'a> {
+pub(crate) struct Begun<'a> {
     pub entry: Entry<'a>,
     pub budget: Arc<Budget>,
     pub keys: KeyRule,
@@ -45,14 +48,16 @@ pub(super) struct Begun<'a> {
 
 impl Operation {
     /// Takes any text of 1 to 255 characters as a key, and not only a UUID. A UUID is the same key
-    /// under either rule, so switching makes no duplicate.
+    /// under either rule, so switching makes no duplicate. Records are then kept for the
+    /// [`message_retention`](Idempotency::message_retention).
     #[must_use]
     pub fn text_keys(mut self) -> Self {
         self.keys.takes_text = true;
         self
     }
 
-    /// Takes the key from this header, and not from `Idempotency-Key`.
+    /// Takes the key from this header, and not from `Idempotency-Key`. Records are then kept for
+    /// the [`message_retention`](Idempotency::message_retention).
     #[must_use]
     pub fn key_header(mut self, name: &'static str) -> Self {
         self.keys.header = Some(name);
@@ -78,62 +83,70 @@ impl Operation {
         &self.shared.settings
     }
 
-    pub(super) fn begin(
+    pub(crate) fn begin(
         &self,
         call: Call,
     ) -> (Begun<'_>, Result<Actor, Error>, Result<Key, Error>) {
-        let (keys, key) = match &call.key {
-            Some(key) => (KeyRule { header: None, ..self.keys }, self.keys.parse(key)),
-            None => (self.keys, self.keys.read(&call.headers)),
+        let mut keys = self.keys;
+        keys.takes_text |= call.is_delivery;
+        let key = match &call.key {
+            Some(key) => {
+                keys.header = None;
+                keys.parse(key)
+            }
+            None => keys.read(&call.headers),
         };
         let budget = Arc::new(call.budget());
         let mut entry = self.settings().log.entry(self.name, &call.request_id, budget.started);
-        (entry.actor, entry.key) = (call.actor.as_ref().ok().cloned(), key.as_ref().ok().copied());
-        (entry.budget, entry.delivery_id) = (Some(budget.clone()), call.delivery_id);
+        entry.actor = call.actor.as_ref().ok().cloned();
+        entry.key = key.as_ref().ok().cloned();
+        entry.budget = Some(budget.clone());
+        entry.delivery_id = call.delivery_id;
         (Begun { entry, budget, keys }, call.actor, key)
     }
 
-    /// The stored answer, and whether it is a replay.
-    pub(super) async fn settle<T, A, Via, F>(
+    pub(crate) async fn settle<T, A, Via, F>(
         &self,
         begun: &Begun<'_>,
         request: Result<(Actor, Key, T), Error>,
         mut work: impl FnMut(T, Attempt) -> F,
-    ) -> Result<(Answered, bool), Error>
+    ) -> Ending
     where
         T: Serialize + Clone,
         A: Answer<Via>,
         F: Future<Output = Result<Commit<A>, BoxError>>,
     {
-        let (actor, key, fields) = request?;
-        let (scope, fingerprint) = (Scope::new(actor, self.name, key), Fingerprint::of(&fields)?);
+        let identified = request.and_then(|(actor, key, fields)| {
+            let origin = Origin {
+                scope: Arc::new(Scope::new(actor, self.name, key)),
+                request_id: begun.entry.request_id.clone(),
+                created_at: whole_seconds(self.settings().dynamo.now()),
+                fingerprint: Fingerprint::of(&fields)?,
+            };
+            Ok((origin, fields))
+        });
+        let (origin, fields) = match identified {
+            Ok(identified) => identified,
+            Err(error) => return Ending::Rejected(error),
+        };
         let work = move |attempt| {
-            let commit = work(fields.clone(), attempt);
+            let started = catch_unwind(AssertUnwindSafe(|| work(fields.clone(), attempt)));
             async {
-                commit.await.map_err(work_failed)?.into_plan(A::store).map_err(Failure::defect)
+                let commit = failed::contained(started).await.map_err(failed::failure_of)?;
+                commit.into_plan(A::store).map_err(Failure::defect)
             }
         };
-        let runner = Runner::for_request(self.settings(), &begun.budget, &begun.entry.request_id);
-        match runner.request(scope, fingerprint, work).await {
-            Ending::Now(answered) => Ok((answered, false)),
-            Ending::Before(answered) => Ok((answered, true)),
-            Ending::KeyReused => Err(Error::KeyReused),
-            Ending::Unsettled(failure) => Err(Error::Unavailable(failure.cause)),
-            Ending::Defect(failure) => Err(Error::Defect(failure.cause)),
-        }
+        let retention = self.retention(begun.keys);
+        Request::new(self.shared.steps(), &begun.budget, &origin, retention).settle(work).await
     }
-}
 
-pub(super) fn work_failed(error: BoxError) -> Failure {
-    let kind = wrapped::kind_of(&*error);
-    match error.downcast().map(|error| *error) {
-        Ok(Error::Unavailable(cause) | Error::Defect(cause)) | Err(cause) => {
-            Failure::new(kind, cause)
+    /// A client is told how long it may retry. The sender of a webhook or a message is not, and
+    /// may come back weeks later.
+    fn retention(&self, keys: KeyRule) -> Retention {
+        let mut retention = self.settings().retention;
+        if keys != KeyRule::DEFAULT {
+            retention.keep = retention.keep.max(self.shared.message_retention);
         }
-        // Unstored, it would say "no" while a twin's send may still land.
-        Ok(refusal) => Failure::defect(format!(
-            "the work failed with `{}`; to refuse a request, return a Commit",
-            refusal.code()
-        )),
+        retention
     }
 }

@@ -2,7 +2,12 @@
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{answer, call::Call, operation::Operation};
+use super::{
+    answer,
+    call::Call,
+    ending::Ending,
+    operation::{Begun, Operation},
+};
 use crate::{
     error::{BoxError, Error},
     log::line::Outcome,
@@ -56,40 +61,59 @@ impl Operation {
         W: FnMut(T, Attempt) -> F,
         F: Future<Output = Result<Commit<V>, BoxError>>,
     {
+        let (begun, ending) = self.settle_without_http(call, fields, work).await;
+        let outcome = ending.outcome();
+        match conclude(begun, ending) {
+            Ok(value) if outcome == Outcome::Replayed => Performed::DoneBefore(value),
+            Ok(value) => Performed::DoneNow(value),
+            Err(Error::KeyReused) => Performed::KeyReused,
+            Err(Error::Unavailable(cause)) => Performed::NotSettled(cause),
+            Err(Error::Defect(cause)) => Performed::Defect(cause),
+            Err(invalid) => Performed::Invalid(invalid),
+        }
+    }
+
+    pub(crate) async fn settle_without_http<T, V, F>(
+        &self,
+        call: Call,
+        fields: Result<T, Error>,
+        work: impl FnMut(T, Attempt) -> F,
+    ) -> (Begun<'_>, Ending)
+    where
+        T: Serialize + Clone,
+        V: Serialize + DeserializeOwned,
+        F: Future<Output = Result<Commit<V>, BoxError>>,
+    {
         let (begun, actor, key) = self.begin(call);
         let request = actor.and_then(|actor| {
             // First, because a message's key is often one of its fields.
             let fields = fields?;
             Ok((actor, key?, fields))
         });
-        let settled = self.settle(&begun, request, work).await.and_then(|(answered, is_replay)| {
-            Ok((answer::value(&answered.answer).map_err(Error::Defect)?, is_replay))
-        });
-        let mut entry = begun.entry;
-        let error = match settled {
-            Ok((value, false)) => {
-                entry.end(Outcome::Created);
-                return Performed::DoneNow(value);
-            }
-            Ok((value, true)) => {
-                entry.end(Outcome::Replayed);
-                return Performed::DoneBefore(value);
-            }
-            Err(error) => error,
-        };
-        // No client is told, so the log says why.
-        let mut detail = match &error {
-            Error::InvalidRequest(text) => format!("its fields are unusable: {}", unquoted(text)),
-            _ => error.to_string(),
-        };
-        begun.keys.explain(&error, &mut detail);
-        entry.cause = Some(detail);
-        entry.fail(&error);
-        match error {
-            Error::KeyReused => Performed::KeyReused,
-            Error::Unavailable(cause) => Performed::NotSettled(cause),
-            Error::Defect(cause) => Performed::Defect(cause),
-            invalid => Performed::Invalid(invalid),
-        }
+        let ending = self.settle(&begun, request, work).await;
+        (begun, ending)
     }
+}
+
+/// Writes the call's log line, and gives its value.
+pub(crate) fn conclude<V: DeserializeOwned>(begun: Begun, ending: Ending) -> Result<V, Error> {
+    let mut entry = begun.entry;
+    let outcome = ending.outcome();
+    let (outcome, error) = match ending.into_answer().map(|done| answer::value(&done.answer)) {
+        Ok(Ok(value)) => {
+            entry.end(outcome);
+            return Ok(value);
+        }
+        Ok(Err(unreadable)) => (Outcome::Defect, Error::Defect(unreadable)),
+        Err(error) => (outcome, error),
+    };
+    // No client is told, so the log says why.
+    let mut detail = match &error {
+        Error::InvalidRequest(text) => format!("its fields are unusable: {}", unquoted(text)),
+        _ => error.to_string(),
+    };
+    begun.keys.explain(&error, &mut detail);
+    entry.cause = Some(detail);
+    entry.fail(outcome, &error);
+    Err(error)
 }

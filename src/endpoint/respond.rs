@@ -1,11 +1,13 @@
 //! Over HTTP: from a call to exactly one response.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use lambda_http::http::{HeaderMap, header::CONTENT_ENCODING};
 use serde::Serialize;
 
 use super::{
     call::Call,
-    operation::{Begun, Operation, work_failed},
+    operation::{Begun, Operation},
 };
 use crate::{
     Response,
@@ -15,6 +17,7 @@ use crate::{
     work::{
         attempt::{Attempt, Reader},
         commit::Commit,
+        failed::{contained, failure_of},
     },
 };
 
@@ -29,7 +32,8 @@ impl Operation {
     /// included, or the error from parsing it. The same key with other fields gets a 409.
     ///
     /// If the work fails with [`Error::Unavailable`] or a temporary failure of a DynamoDB read, it
-    /// runs again. Any other error is a 500: a refusal belongs in a [`Commit`].
+    /// runs again. [`Setback::retry_after`](crate::Setback::retry_after) is a 503 at once. Any other
+    /// error, and a panic, is a 500: a refusal belongs in a [`Commit`].
     pub async fn run<T, W, F>(&self, call: Call, fields: Result<T, Error>, work: W) -> Response
     where
         T: Serialize + Clone,
@@ -39,15 +43,19 @@ impl Operation {
         let fields = fields.map_err(|error| blame_encoding(error, &call.headers));
         let (begun, actor, key) = self.begin(call);
         let request = actor.and_then(|actor| Ok((actor, key?, fields?)));
-        let answer = self.settle(&begun, request, work).await.and_then(|(answered, is_replay)| {
-            let response = deliver(answered, is_replay).map_err(Error::Defect)?;
-            Ok(match is_replay {
-                true => (Outcome::Replayed, response),
-                false if response.status().is_client_error() => (Outcome::Refused, response),
-                false => (Outcome::Created, response),
-            })
-        });
-        self.respond(begun, answer)
+        let ending = self.settle(&begun, request, work).await;
+        let outcome = ending.outcome();
+        let answered = match ending.into_answer() {
+            Ok(answered) => answered,
+            Err(error) => return self.respond_with_problem(begun, outcome, error),
+        };
+        match deliver(answered, outcome == Outcome::Replayed) {
+            Ok(response) if outcome == Outcome::Created && response.status().is_client_error() => {
+                respond(begun, Outcome::Refused, response)
+            }
+            Ok(response) => respond(begun, outcome, response),
+            Err(cause) => self.respond_with_problem(begun, Outcome::Defect, Error::Defect(cause)),
+        }
     }
 
     /// Serves a request that writes nothing, such as a GET, with the same deadline, retries,
@@ -60,57 +68,52 @@ impl Operation {
         let (begun, actor, _) = self.begin(call);
         let budget = &begun.budget;
         let answer = async move {
-            let reader = Reader {
-                dynamo: self.settings().dynamo.clone(),
-                budget: budget.clone(),
-                actor: actor?,
-            };
+            let reader = Reader::new(&self.settings().dynamo, budget, &actor?);
             let read = move || {
-                let response = work(reader.clone());
+                let started = catch_unwind(AssertUnwindSafe(|| work(reader.clone())));
                 async {
-                    let error = match response.await {
+                    let error = match contained(started).await {
                         Ok(response) => return Ok(Ok(response)),
                         Err(error) => error,
                     };
                     // Nothing is stored, so here an error such as `NotFound` is the answer.
                     match error.downcast().map(|error| *error) {
                         Ok(error @ (Error::Unavailable(_) | Error::Defect(_))) => {
-                            Err(work_failed(error.into()))
+                            Err(failure_of(error.into()))
                         }
                         Ok(refusal) => Ok(Err(refusal)),
-                        Err(other) => Err(work_failed(other)),
+                        Err(other) => Err(failure_of(other)),
                     }
                 }
             };
             budget.in_time(budget.retry(read)).await?
         };
-        let answer = answer.await.map(|response| (Outcome::Read, response));
-        self.respond(begun, answer)
+        match answer.await {
+            Ok(response) => respond(begun, Outcome::Read, response),
+            Err(error) => self.respond_with_problem(begun, Outcome::of(&error), error),
+        }
     }
 
     /// Answers with `error` and logs it, for a request that reaches no work, such as a 405.
     pub fn reject(&self, call: Call, error: Error) -> Response {
-        self.respond(self.begin(call).0, Err(error))
+        self.respond_with_problem(self.begin(call).0, Outcome::of(&error), error)
     }
 
-    fn respond(&self, begun: Begun, answer: Result<(Outcome, Response), Error>) -> Response {
+    fn respond_with_problem(&self, begun: Begun, outcome: Outcome, error: Error) -> Response {
         let mut entry = begun.entry;
-        match answer {
-            Ok((outcome, response)) => {
-                entry.status = response.status().as_u16();
-                entry.end(outcome);
-                response
-            }
-            Err(error) => {
-                let mut problem = error.problem(Some(&entry.request_id));
-                begun.keys.explain(&error, &mut problem.detail);
-                let response = (self.shared.map_errors)(&error, problem);
-                entry.status = response.status().as_u16();
-                entry.fail(&error);
-                response
-            }
-        }
+        let mut problem = error.problem(Some(&entry.request_id));
+        begun.keys.explain(&error, &mut problem.detail);
+        let response = (self.shared.map_errors)(&error, problem);
+        entry.status = response.status().as_u16();
+        entry.fail(outcome, &error);
+        response
     }
+}
+
+fn respond(mut begun: Begun, outcome: Outcome, response: Response) -> Response {
+    begun.entry.status = response.status().as_u16();
+    begun.entry.end(outcome);
+    response
 }
 
 /// A body that did not parse, and says that it is compressed, is told so.

@@ -1,36 +1,43 @@
-//! Registering steps, finishing them, and what an operator does with them.
+//! Registering steps, finishing them, and looking at them.
 
 use std::time::SystemTime;
 
 use serde::de::DeserializeOwned;
-use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::{answer::Answer, call::time_until, idempotency::Idempotency};
 use crate::{
     error::{BoxError, Error},
     log::line::Tick,
-    pacing::budget::Budget,
     steps::{
-        finisher::Finisher,
+        Steps,
+        finisher::{FINISHER, Finisher},
         operator::UnfinishedStep,
-        step::{Registered, Step},
+        run::Run,
+        step::Step,
     },
-    work::{attempt::Run, commit::Commit},
+    work::commit::Commit,
 };
 
 impl Idempotency {
     /// Keeps unfinished steps in `table`, which has the string partition key `pk`, no TTL, and
     /// nothing else in it. Each record table needs a steps table of its own.
     pub fn steps_table(mut self, table: impl Into<String>) -> Self {
-        self.settings.steps_table = Some(table.into());
+        self.registry.table = Some(table.into());
+        self
+    }
+
+    /// Keeps [timers](Commit::later_at) in `table` until they are due. It has the string keys `pk`
+    /// and `sk`, no TTL, and nothing else in it. Each steps table needs a timers table of its own.
+    pub fn timers_table(mut self, table: impl Into<String>) -> Self {
+        self.registry.timers_table = Some(table.into());
         self
     }
 
     /// Registers a step's code. Do so before making any operation that leaves the step.
     ///
-    /// The code may call the outside world, with [`Run::token`] as its idempotency key there. Any
-    /// error means "not settled", and it runs again: a declined card is a [`Commit`].
+    /// The code may run more than once, so it makes its outside call inside [`Run::once`]. An error
+    /// means "not settled", and the step runs again: a declined card is a [`Commit`].
     ///
     /// # Panics
     ///
@@ -42,35 +49,68 @@ impl Idempotency {
     ) -> Self
     where
         I: DeserializeOwned,
-        A: Answer<Via>,
+        A: Answer<Via> + 'static,
         F: Future<Output = Result<Commit<A>, BoxError>> + Send + 'static,
     {
-        let registered = Registered::new(move |input, run| {
-            let commit = code(input, run);
-            async { commit.await?.into_plan(A::store) }
-        });
-        let earlier = self.settings.registered.insert(step.name, registered);
-        assert!(earlier.is_none(), "two steps are named `{}`", step.name);
+        self.registry.add(step, code, A::store);
         self
     }
 
-    /// One tick of the finisher: runs whatever steps are due, and ends before `deadline`.
+    /// [`step`](Self::step) for code that needs shared state, such as an `Arc` of your clients.
+    /// Each run gets a clone of `state` as its first argument.
+    pub fn step_with<S, I, A, Via, F>(
+        self,
+        step: &Step<I, A>,
+        state: &S,
+        code: impl Fn(S, I, Run) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        S: Clone + Send + Sync + 'static,
+        I: DeserializeOwned,
+        A: Answer<Via> + 'static,
+        F: Future<Output = Result<Commit<A>, BoxError>> + Send + 'static,
+    {
+        let state = state.clone();
+        self.step(step, move |input, run| code(state.clone(), input, run))
+    }
+
+    /// One tick of the finisher: runs whatever steps and timers are due, and ends before `deadline`.
     ///
     /// A [`Function`](crate::Function) does this on its schedule. Any number may run at once.
     pub async fn finish_steps(&self, deadline: SystemTime) -> Result<Tick, Error> {
         self.finisher(&Uuid::new_v4().to_string(), deadline).tick().await
     }
 
-    /// Every unfinished step, the oldest first. An item that cannot be read is logged instead.
+    /// Every unfinished step and timer, the oldest first. An item that cannot be read is logged instead.
     pub async fn unfinished_steps(&self) -> Result<Vec<UnfinishedStep>, Error> {
-        Ok(self.settings.unfinished_steps().await?)
+        let steps = self.steps();
+        let mut listing = steps.list()?;
+        let mut all = Vec::new();
+        while let Some(page) = listing.next().await {
+            for step in page? {
+                match step {
+                    Ok(step) => all.push(steps.view(&step)),
+                    Err(cause) => self.settings.log.failure(FINISHER, "", &Error::Defect(cause)),
+                }
+            }
+        }
+        all.sort_by_key(|step| step.left_at);
+        Ok(all)
     }
 
     /// Makes a parked step due again, with its token and input. False if no parked step has this token.
     ///
     /// The provider may have forgotten the token by now, so first ask it what became of the step.
     pub async fn resume_step(&self, token: Uuid) -> Result<bool, Error> {
-        Ok(self.settings.resume(token).await?)
+        let steps = self.steps();
+        match steps.find(token).await? {
+            Some(step) if steps.is_parked(&step) => Ok(steps.resume(step).await?),
+            _ => Ok(false),
+        }
+    }
+
+    pub(crate) fn steps(&self) -> Steps<'_> {
+        Steps { settings: &self.settings, registry: &self.registry }
     }
 
     pub(crate) fn finisher<'a>(
@@ -78,7 +118,6 @@ impl Idempotency {
         request_id: &'a str,
         deadline: SystemTime,
     ) -> Finisher<'a> {
-        let budget = Budget::new(Instant::now(), Instant::now() + time_until(deadline));
-        Finisher { settings: &self.settings, budget, request_id }
+        Finisher::new(self.steps(), request_id, time_until(deadline))
     }
 }

@@ -14,10 +14,12 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use crate::{
     endpoint::{
         call::{Call, time_until},
+        ending::Ending,
         operation::Operation,
+        perform::conclude,
     },
     error::{BoxError, Error},
-    identity::actor::Actor,
+    pacing::turns::Turns,
     work::{attempt::Attempt, commit::Commit},
 };
 
@@ -46,7 +48,7 @@ pub trait Delivery {
     fn item_identifier(&self) -> &str;
     /// Deliveries of one group keep their order. The others are independent.
     #[doc(hidden)]
-    fn group(&self) -> Option<&str>;
+    fn group(&self) -> Option<String>;
     /// Whether it only reports idempost's own writing.
     #[doc(hidden)]
     fn is_ours(&self) -> bool;
@@ -68,7 +70,17 @@ struct ItemFailure {
 }
 
 impl Failures {
-    /// The message ids, or the stream's sequence numbers, in the batch's order.
+    pub(crate) fn of(ids: impl IntoIterator<Item = String>) -> Self {
+        let failures = ids.into_iter().map(|item_identifier| ItemFailure { item_identifier });
+        Self { batch_item_failures: failures.collect() }
+    }
+
+    pub(crate) fn and(mut self, more: Self) -> Self {
+        self.batch_item_failures.extend(more.batch_item_failures);
+        self
+    }
+
+    /// The message ids, or the stream's sequence numbers.
     pub fn ids(&self) -> Vec<&str> {
         self.batch_item_failures.iter().map(|failure| &*failure.item_identifier).collect()
     }
@@ -78,8 +90,11 @@ impl Operation {
     /// Commits the work's writes once for each delivery, keyed by its id, and says which go back.
     ///
     /// `parse` gives a delivery's request fields. One that does not parse, reuses a key, fails or
-    /// has no time goes back, and so do those behind it in a FIFO group or a stream. Up to 32
-    /// independent deliveries run at once. It answers before the deadline.
+    /// has no time goes back, and so do those behind it in a FIFO group, or of the same item in a
+    /// stream. Up to 32 independent deliveries run at once. It answers before the deadline.
+    ///
+    /// A message that is sent again, or redriven from a dead-letter queue, has a new id. So for a
+    /// queue, prefer [`consume_keyed`](Self::consume_keyed).
     pub async fn consume<D, T, V, F>(
         &self,
         batch: Batch<D>,
@@ -97,7 +112,7 @@ impl Operation {
     }
 
     /// [`consume`](Self::consume) with a key that `parse` takes from the delivery: any text of 1 to
-    /// 255 characters. Use it where a producer may send twice, since each send has a new id.
+    /// 255 characters.
     pub async fn consume_keyed<D, T, V, F>(
         &self,
         batch: Batch<D>,
@@ -114,42 +129,36 @@ impl Operation {
         // The rest of the time is for the answer, which may list ten thousand ids.
         let total = time_until(batch.context.deadline());
         let deadline = SystemTime::now() + total - total / 20;
-        let (operation, deliveries, parse, work) =
-            (&self.for_deliveries(), &deliveries, &parse, &work);
+        let turns = Arc::new(Turns::default());
+        let (deliveries, parse, work, turns) = (&deliveries, &parse, &work, &turns);
 
-        // Gives the deliveries that go back, and whether the first of them was tried.
         let run_in_order = |mut group: Vec<usize>| async move {
             for done in 0..group.len() {
                 if time_until(deadline) <= total / 10 {
-                    return (group.split_off(done), false);
+                    return GoingBack { failed: None, untried: group.split_off(done) };
                 }
                 let delivery = &deliveries[group[done]];
-                let mut call = Call::until(
-                    Actor::prefixed("event", D::SOURCE),
-                    request_id.clone(),
-                    Some(deadline),
-                );
+                let mut call = Call::for_delivery(D::SOURCE, request_id, deadline);
                 call.delivery_id = Some(delivery.id().into());
+                call.turns = Some(turns.clone());
                 // A panic fails its own delivery, and no other.
-                let parsed = catch_unwind(AssertUnwindSafe(|| parse(delivery)));
-                let parsed = parsed.unwrap_or_else(|_| Err(Error::Defect("parse panicked".into())));
-                let fields = parsed.map(|(key, fields)| {
-                    call.key = Some(key);
-                    fields
-                });
-                let performed = AssertUnwindSafe(operation.perform(call, fields, work));
-                if !performed.catch_unwind().await.is_ok_and(|ended| ended.into_result().is_ok()) {
-                    return (group.split_off(done), true);
+                let taken = AssertUnwindSafe(self.take(call, || parse(delivery), work));
+                if !taken.catch_unwind().await.unwrap_or(false) {
+                    return GoingBack {
+                        failed: Some(group[done]),
+                        untried: group.split_off(done + 1),
+                    };
                 }
             }
-            (Vec::new(), false)
+            GoingBack::default()
         };
         let mut groups =
             stream::iter(groups(deliveries)).map(run_in_order).buffer_unordered(AT_ONCE);
-        let (mut back, mut untried) = (Vec::new(), 0);
-        while let Some((rest, is_first_tried)) = groups.next().await {
-            untried += rest.len() - usize::from(is_first_tried);
-            back.extend(rest);
+        let mut back = Vec::new();
+        let mut untried = 0;
+        while let Some(group) = groups.next().await {
+            untried += group.untried.len();
+            back.extend(group.failed.into_iter().chain(group.untried));
         }
         if untried > 0 {
             let cause = format!(
@@ -158,19 +167,39 @@ impl Operation {
             self.settings().log.failure(self.name, request_id, &Error::Unavailable(cause.into()));
         }
         back.sort_unstable();
-        let failure = |index: usize| ItemFailure {
-            item_identifier: deliveries[index].item_identifier().into(),
-        };
-        Failures { batch_item_failures: back.into_iter().map(failure).collect() }
+        Failures::of(back.into_iter().map(|index| deliveries[index].item_identifier().into()))
     }
 
-    fn for_deliveries(&self) -> Self {
-        let mut operation = self.clone().text_keys();
-        let shared = Arc::make_mut(&mut operation.shared);
-        shared.settings.retention.keep =
-            shared.settings.retention.keep.max(shared.message_retention);
-        operation
+    /// Whether the delivery's commit has landed. If it has, the finisher sees to any step that it
+    /// left. Sending it back could bring it again under a new id, from a dead-letter queue.
+    async fn take<T, V, F>(
+        &self,
+        mut call: Call,
+        parse: impl FnOnce() -> Result<(String, T), Error>,
+        work: impl Fn(T, Attempt) -> F,
+    ) -> bool
+    where
+        T: Serialize + Clone,
+        V: Serialize + DeserializeOwned,
+        F: Future<Output = Result<Commit<V>, BoxError>>,
+    {
+        let parsed = catch_unwind(AssertUnwindSafe(parse));
+        let parsed = parsed.unwrap_or_else(|_| Err(Error::Defect("parse panicked".into())));
+        let fields = parsed.map(|(key, fields)| {
+            call.key = Some(key);
+            fields
+        });
+        let (begun, ending) = self.settle_without_http(call, fields, work).await;
+        let is_owed = matches!(ending, Ending::Owed(_));
+        conclude::<V>(begun, ending).is_ok() || is_owed
     }
+}
+
+/// The indexes of a group's deliveries that go back.
+#[derive(Default)]
+struct GoingBack {
+    failed: Option<usize>,
+    untried: Vec<usize>,
 }
 
 /// The indexes of the deliveries, in groups that each keep their order.

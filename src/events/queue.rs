@@ -65,11 +65,11 @@ impl Delivery for Message {
         &self.message_id
     }
 
-    fn group(&self) -> Option<&str> {
+    fn group(&self) -> Option<String> {
         let attributes = self.attributes.as_ref()?;
         // A standard queue's groups are for fairness, and have no order.
         let is_fifo = attributes.sequence_number.is_some() || self.queue().ends_with(".fifo");
-        attributes.message_group_id.as_deref().filter(|_| is_fifo)
+        attributes.message_group_id.clone().filter(|_| is_fifo)
     }
 
     fn is_ours(&self) -> bool {

@@ -1,6 +1,6 @@
 //! A record from DynamoDB Streams.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use aws_sdk_dynamodb::{primitives::Blob, types::AttributeValue};
 use serde::{Deserialize, Deserializer, de};
@@ -17,7 +17,15 @@ pub struct Change {
     kind: String,
     #[serde(rename = "eventSourceARN")]
     stream: Option<String>,
+    #[serde(rename = "userIdentity")]
+    by: Option<Identity>,
     dynamodb: Images,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Identity {
+    principal_id: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -33,6 +41,12 @@ impl Change {
     /// `INSERT`, `MODIFY` or `REMOVE`.
     pub fn kind(&self) -> &str {
         &self.kind
+    }
+
+    /// Whether the table's TTL removed the item, and no client did.
+    pub fn is_expiry(&self) -> bool {
+        let by = self.by.as_ref().and_then(|by| by.principal_id.as_deref());
+        self.kind == "REMOVE" && by == Some("dynamodb.amazonaws.com")
     }
 
     /// The name of the item's table.
@@ -58,7 +72,7 @@ impl Change {
     /// In the steps table's stream, the background step that has just been left.
     pub(crate) fn background_step(&self) -> Option<StepId> {
         let id: StepId = self.keys().values().next()?.as_s().ok()?.parse().ok()?;
-        (self.kind == "INSERT" && id.is_later).then_some(id)
+        (self.kind == "INSERT" && matches!(id, StepId::Later(_))).then_some(id)
     }
 }
 
@@ -73,9 +87,9 @@ impl Delivery for Change {
         &self.dynamodb.sequence_number
     }
 
-    /// A batch comes from one shard.
-    fn group(&self) -> Option<&str> {
-        Some("")
+    /// A stream promises order only for each item.
+    fn group(&self) -> Option<String> {
+        Some(format!("{:?}", BTreeMap::from_iter(self.keys())))
     }
 
     /// In a shared table, each record would otherwise cause another, for ever.

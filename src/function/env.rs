@@ -1,33 +1,48 @@
 //! What a function starts from: a client, and variables.
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use aws_sdk_dynamodb::Client;
+use aws_types::SdkConfig;
 
+use super::aws::{self, Reach};
 use crate::{endpoint::idempotency::Idempotency, log::entry::Sink, protocol::settings::Lookup};
 
-/// The variables of an [`Env`] that Lambda, the local server or a test provides.
-pub type Variables = Box<dyn Fn(&str) -> Option<String> + Send + Sync>;
+pub(super) type Variables = Arc<dyn Fn(&str) -> Option<String> + Send + Sync>;
 
 /// A DynamoDB client and environment variables. Lambda, the local server and tests each give
 /// their own, so one function builds your [`Function`](crate::Function) for all three.
 ///
 /// Every error names the variable at fault.
-pub struct Env<V = Variables> {
+pub struct Env {
     client: Client,
-    variable: V,
+    variable: Variables,
+    pub(crate) reach: Reach,
     pub(crate) sink: Option<Sink>,
 }
 
-impl<V: Fn(&str) -> Option<String>> Env<V> {
+impl Env {
     /// Your own client, and variables as `variable` gives them.
-    pub fn new(client: Client, variable: V) -> Self {
-        Self { client, variable, sink: None }
+    pub fn new(
+        client: Client,
+        variable: impl Fn(&str) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        Self { client, variable: Arc::new(variable), reach: Reach::Emulators(None), sink: None }
     }
 
     /// The client. On Lambda its own retries are off: a read that fails in the work runs the work again.
     pub fn client(&self) -> Client {
         self.client.clone()
+    }
+
+    /// The configuration for any other AWS client: `aws_sdk_sqs::Client::new(&env.aws_config())`.
+    ///
+    /// It has the Region, credentials and TLS of [`client`](Self::client), and no retries, which
+    /// could repeat a step's outside call. It takes endpoints from `AWS_ENDPOINT_URL` and
+    /// `AWS_ENDPOINT_URL_<SERVICE>`. Anywhere but on real Lambda it has dummy credentials, and
+    /// reaches only `http://` endpoints, so that it cannot reach AWS.
+    pub fn aws_config(&self) -> SdkConfig {
+        aws::shared_config(self.client.config(), &self.reach, self.variable.clone())
     }
 
     /// A variable, unless it is empty, which is how a template declares one that is not in use.
@@ -86,7 +101,7 @@ impl<V: Fn(&str) -> Option<String>> Env<V> {
     }
 }
 
-impl<V> fmt::Debug for Env<V> {
+impl fmt::Debug for Env {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Env").finish_non_exhaustive()
     }

@@ -4,7 +4,7 @@ use lambda_http::http::HeaderMap;
 
 use crate::{error::Error, identity::key::Key};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct KeyRule {
     /// `None` for a key that the caller's own code has extracted.
     pub header: Option<&'static str>,
@@ -12,6 +12,8 @@ pub(crate) struct KeyRule {
 }
 
 impl KeyRule {
+    pub const DEFAULT: Self = Self { header: Some("Idempotency-Key"), takes_text: false };
+
     pub fn parse(self, text: &str) -> Result<Key, Error> {
         if self.takes_text { Key::text(text) } else { text.parse() }
     }

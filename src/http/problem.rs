@@ -3,7 +3,7 @@
 use lambda_http::http::{HeaderMap, HeaderValue, StatusCode, header};
 use serde_json::json;
 
-use crate::{Response, error::Error, pacing::budget::Unauthorized};
+use crate::{Response, error::Error, pacing::budget::Unauthorized, work::setback::Meaning};
 
 impl Error {
     pub(crate) fn problem(&self, request_id: Option<&str>) -> Problem {
@@ -21,15 +21,18 @@ impl Error {
             Self::KeyReused => (StatusCode::CONFLICT, None),
             Self::TooLarge { .. } => (StatusCode::PAYLOAD_TOO_LARGE, None),
             Self::Defect(_) => (StatusCode::INTERNAL_SERVER_ERROR, None),
-            Self::Unavailable(_) => {
-                (StatusCode::SERVICE_UNAVAILABLE, Some((header::RETRY_AFTER, "1")))
-            }
+            Self::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, None),
         };
         let mut problem = Problem::new(status, self.code(), self.to_string());
         if matches!(self, Self::Defect(cause) if cause.is::<Unauthorized>()) {
             problem
                 .detail
                 .insert_str(0, "The service's own credentials are missing, expired or refused. ");
+        }
+        if let Self::Unavailable(cause) = self {
+            let wait = Meaning::of(&**cause).wait.unwrap_or_default();
+            let seconds = wait.as_secs_f64().ceil().max(1.0) as u64;
+            problem.headers.insert(header::RETRY_AFTER, seconds.into());
         }
         problem.request_id = request_id.map(Into::into);
         problem.headers.extend(extra.map(|(name, value)| (name, HeaderValue::from_static(value))));

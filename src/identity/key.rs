@@ -1,6 +1,6 @@
 //! The client's idempotency key.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, sync::Arc};
 
 use serde::{Serialize, Serializer};
 use uuid::Uuid;
@@ -13,32 +13,22 @@ const MAX_CHARACTERS: usize = 255;
 ///
 /// A UUID is the same key under either rule. Its case, hyphens, braces and surrounding double
 /// quotes make no difference, and it displays in lower case with hyphens.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Key {
-    /// Inline, so that a key is `Copy`.
-    bytes: [u8; 4 * MAX_CHARACTERS],
-    length: usize,
-}
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Key(Arc<str>);
 
 impl Key {
     /// Any text of 1 to 255 characters. Unless it is a UUID, it is compared exactly.
     pub fn text(text: &str) -> Result<Self, Error> {
         text.parse().or_else(|_| match text.chars().take(MAX_CHARACTERS + 1).count() {
             0 => Err(Error::KeyMissing),
-            1..=MAX_CHARACTERS => Ok(Self::exactly(text)),
+            1..=MAX_CHARACTERS => Ok(Self(text.into())),
             _ => Err(Error::KeyInvalid),
         })
     }
 
     /// The form that is stored and logged.
     pub fn as_str(&self) -> &str {
-        str::from_utf8(&self.bytes[..self.length]).expect("a key is made from text")
-    }
-
-    fn exactly(text: &str) -> Self {
-        let mut key = Self { bytes: [0; _], length: text.len() };
-        key.bytes[..text.len()].copy_from_slice(text.as_bytes());
-        key
+        &self.0
     }
 }
 
@@ -53,7 +43,7 @@ impl FromStr for Key {
         match Uuid::try_parse(unwrap(text, '{', '}')) {
             // These two come from a client that forgot to generate a key.
             Ok(uuid) if !uuid.is_nil() && !uuid.is_max() => {
-                Ok(Self::exactly(uuid.hyphenated().encode_lower(&mut Uuid::encode_buffer())))
+                Ok(Self(uuid.hyphenated().encode_lower(&mut Uuid::encode_buffer()).into()))
             }
             _ => Err(Error::KeyInvalid),
         }
@@ -68,12 +58,6 @@ fn unwrap(text: &str, open: char, close: char) -> &str {
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.as_str().fmt(f)
-    }
-}
-
-impl fmt::Debug for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Key").field(&self.as_str()).finish()
     }
 }
 

@@ -27,9 +27,12 @@ use aws_sdk_dynamodb::{
 use aws_smithy_runtime_api::client::interceptors::{disable_interceptor, dyn_dispatch_hint};
 
 use super::https;
-use crate::error::BoxError;
+use crate::{
+    error::BoxError,
+    function::{aws::Reach, env::Env},
+};
 
-pub(super) async fn from_variables() -> Result<Client, BoxError> {
+pub(super) async fn env() -> Result<Env, BoxError> {
     let endpoint = variable("AWS_ENDPOINT_URL_DYNAMODB").or_else(|| variable("AWS_ENDPOINT_URL"));
     // `sam local` passes on the developer's real credentials.
     if endpoint.is_none() && variable("AWS_SAM_LOCAL").is_some() {
@@ -42,10 +45,11 @@ pub(super) async fn from_variables() -> Result<Client, BoxError> {
     let region = EnvironmentVariableRegionProvider::new().region().await;
     let region = region.ok_or("AWS_REGION is not set. Set it to the tables' Region.")?;
     let https = https::for_region(region.as_ref())?;
+    let credentials = credentials(&https).await?;
     let mut config = Config::builder()
         .behavior_version(BehaviorVersion::latest())
         .region(region)
-        .credentials_provider(credentials(&https).await?)
+        .credentials_provider(credentials.clone())
         .http_client(https)
         // The protocol retries, and limits the time of every call.
         .retry_config(RetryConfig::disabled())
@@ -58,7 +62,11 @@ pub(super) async fn from_variables() -> Result<Client, BoxError> {
         .set_use_fips(parsed("AWS_USE_FIPS_ENDPOINT")?)
         .set_use_dual_stack(parsed("AWS_USE_DUALSTACK_ENDPOINT")?)
         .set_account_id_endpoint_mode(parsed("AWS_ACCOUNT_ID_ENDPOINT_MODE")?);
-    Ok(Client::from_conf(config.build()))
+    let mut env = Env::new(Client::from_conf(config.build()), |name| std::env::var(name).ok());
+    if variable("AWS_SAM_LOCAL").is_none() {
+        env.reach = Reach::Aws(credentials);
+    }
+    Ok(env)
 }
 
 async fn credentials(https: &SharedHttpClient) -> Result<SharedCredentialsProvider, BoxError> {
@@ -92,7 +100,8 @@ fn parsed<T: std::str::FromStr<Err: std::fmt::Display>>(name: &str) -> Result<Op
 #[derive(Debug, Default)]
 struct OneEndpoint {
     rules: DefaultResolver,
-    usual: OnceLock<Endpoint>,
+    /// The first call's. A client that is derived from ours shares this resolver.
+    usual: OnceLock<(Params, Endpoint)>,
 }
 
 impl ResolveEndpoint for OneEndpoint {
@@ -104,13 +113,26 @@ impl ResolveEndpoint for OneEndpoint {
             return self.rules.resolve_endpoint(call);
         }
         match self.usual.get() {
-            Some(usual) => EndpointFuture::ready(Ok(usual.clone())),
+            Some((first, usual)) if is_same_place(first, call) => {
+                EndpointFuture::ready(Ok(usual.clone()))
+            }
+            Some(_) => self.rules.resolve_endpoint(call),
             None => EndpointFuture::new(async {
                 let endpoint = self.rules.resolve_endpoint(call).await?;
-                Ok(self.usual.get_or_init(|| endpoint).clone())
+                self.usual.get_or_init(|| (call.clone(), endpoint.clone()));
+                Ok(endpoint)
             }),
         }
     }
+}
+
+fn is_same_place(one: &Params, other: &Params) -> bool {
+    one.region() == other.region()
+        && one.endpoint() == other.endpoint()
+        && one.use_fips() == other.use_fips()
+        && one.use_dual_stack() == other.use_dual_stack()
+        && one.account_id() == other.account_id()
+        && one.account_id_endpoint_mode() == other.account_id_endpoint_mode()
 }
 
 /// Saves building and signing the headers that describe the SDK and its own retries.

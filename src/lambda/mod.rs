@@ -26,10 +26,7 @@ use crate::{
 ///
 /// If that cannot start, it prints why and gives a failure.
 pub fn run(build: impl AsyncFnOnce(Env) -> Result<Function, BoxError>) -> ExitCode {
-    let serve = async {
-        let variables = Box::new(|name: &str| std::env::var(name).ok());
-        serve(build(Env::new(client::from_variables().await?, variables)).await?).await
-    };
+    let serve = async { serve(build(client::env().await?).await?).await };
     // Managed Instances send several invocations at once, and have the cores for them.
     let mut runtime = match client::variable("AWS_LAMBDA_MAX_CONCURRENCY") {
         Some(_) => tokio::runtime::Builder::new_multi_thread(),

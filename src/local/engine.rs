@@ -6,8 +6,9 @@ use aws_sdk_dynamodb::{
     Client, Config,
     config::{BehaviorVersion, Credentials, Region},
     types::{
-        AttributeDefinition, BillingMode, KeySchemaElement, KeyType, ScalarAttributeType,
-        TableStatus,
+        AttributeDefinition, BillingMode, CreateGlobalSecondaryIndexAction,
+        GlobalSecondaryIndexUpdate, IndexStatus, KeySchemaElement, KeyType, Projection,
+        ProjectionType, ScalarAttributeType, TableDescription, TableStatus,
     },
 };
 use aws_smithy_runtime_api::client::http::{HttpConnector, SharedHttpConnector, http_client_fn};
@@ -46,27 +47,70 @@ pub fn client(url: &str, connector: impl HttpConnector + 'static) -> Client {
     Client::from_conf(config.build())
 }
 
-/// Creates a table unless it exists, and waits until it is active. `keys` names its string
-/// partition key and then its sort key, if any.
+/// Creates a table unless it exists, and waits until it is active. `keys` names its partition key
+/// and then its sort key, if any. A key is a string, unless its name ends in `:N` for a number.
 pub async fn create_table(client: &Client, name: &str, keys: &[&str]) -> Result<(), BoxError> {
-    let mut create =
-        client.create_table().table_name(name).billing_mode(BillingMode::PayPerRequest);
-    for (key, role) in keys.iter().zip([KeyType::Hash, KeyType::Range]) {
-        let attribute = AttributeDefinition::builder()
-            .attribute_name(*key)
-            .attribute_type(ScalarAttributeType::S);
-        let element = KeySchemaElement::builder().attribute_name(*key).key_type(role);
-        create = create.attribute_definitions(attribute.build()?).key_schema(element.build()?);
-    }
+    let (attributes, schema) = schema(keys)?;
+    let create = client.create_table().table_name(name).billing_mode(BillingMode::PayPerRequest);
+    let create = create.set_attribute_definitions(Some(attributes)).set_key_schema(Some(schema));
     if let Err(error) = create.send().await
         && !error.as_service_error().is_some_and(|error| error.is_resource_in_use_exception())
     {
         return Err(error.into());
     }
+    once_active(client, name).await.map(drop)
+}
+
+/// Adds a global index with every attribute, unless the table has one of that name.
+pub(crate) async fn create_index(
+    client: &Client,
+    table: &str,
+    name: &str,
+    keys: &[&str],
+) -> Result<(), BoxError> {
+    let described = once_active(client, table).await?;
+    if described.global_secondary_indexes().iter().any(|index| index.index_name() == Some(name)) {
+        return Ok(());
+    }
+    let (attributes, schema) = schema(keys)?;
+    let index = CreateGlobalSecondaryIndexAction::builder()
+        .index_name(name)
+        .set_key_schema(Some(schema))
+        .projection(Projection::builder().projection_type(ProjectionType::All).build());
+    let create = GlobalSecondaryIndexUpdate::builder().create(index.build()?).build();
+    let update =
+        client.update_table().table_name(table).set_attribute_definitions(Some(attributes));
+    update.global_secondary_index_updates(create).send().await?;
+    once_active(client, table).await.map(drop)
+}
+
+fn schema(keys: &[&str]) -> Result<(Vec<AttributeDefinition>, Vec<KeySchemaElement>), BoxError> {
+    let mut attributes = Vec::new();
+    let mut schema = Vec::new();
+    for (key, role) in keys.iter().zip([KeyType::Hash, KeyType::Range]) {
+        let (name, kind) = match key.strip_suffix(":N") {
+            Some(name) => (name, ScalarAttributeType::N),
+            None => (*key, ScalarAttributeType::S),
+        };
+        attributes.push(
+            AttributeDefinition::builder().attribute_name(name).attribute_type(kind).build()?,
+        );
+        schema.push(KeySchemaElement::builder().attribute_name(name).key_type(role).build()?);
+    }
+    Ok((attributes, schema))
+}
+
+/// Waits until a table and its indexes are active.
+async fn once_active(client: &Client, name: &str) -> Result<TableDescription, BoxError> {
+    let is_active = |table: &TableDescription| {
+        let mut indexes = table.global_secondary_indexes().iter();
+        table.table_status == Some(TableStatus::Active)
+            && indexes.all(|index| index.index_status == Some(IndexStatus::Active))
+    };
     for _ in 0..600 {
         let table = client.describe_table().table_name(name).send().await?.table;
-        if table.and_then(|table| table.table_status) == Some(TableStatus::Active) {
-            return Ok(());
+        if let Some(table) = table.filter(is_active) {
+            return Ok(table);
         }
         tokio::time::sleep(Duration::from_millis(50)).await;
     }

@@ -1,20 +1,37 @@
 //! A stand-in for API Gateway, whose authorizer believes any bearer name.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, net::IpAddr, sync::Arc};
 
 use ::axum::{
     Router,
     body::Body,
     extract::{RawPathParams, Request, State, rejection::RawPathParamsRejection},
-    http::{HeaderMap, header::AUTHORIZATION},
-    routing::any,
+    http::{
+        HeaderMap, StatusCode,
+        header::{AUTHORIZATION, HOST, ORIGIN},
+        uri::Authority,
+    },
+    routing::{any, post},
 };
 use http_body_util::BodyExt;
 use lambda_http::{RequestExt, aws_lambda_events::query_map::QueryMap};
-use tokio::sync::RwLock;
+use serde_json::value::RawValue;
+use tokio::{sync::RwLock, time::timeout};
+use tracing::Instrument;
 
-use super::stand_in::through_gateway;
-use crate::{Response, error::Error, function::Function};
+use super::{
+    TIMEOUT,
+    stand_in::{context, through_gateway},
+};
+use crate::{
+    Response,
+    error::Error,
+    function::{Function, span_of},
+    http::{
+        body::{json_body_up_to, json_response},
+        problem::Problem,
+    },
+};
 
 /// Lambda's limit.
 const MAX_BODY: usize = 6 * 1024 * 1024;
@@ -37,8 +54,10 @@ pub(super) fn router(gateway: Gateway, routes: &[String]) -> Router {
             any(handle),
         )
     };
-    crate::axum::outlive_clients(routes.iter().fold(Router::new(), add).fallback(handle))
-        .with_state(gateway)
+    crate::axum::outlive_clients(
+        routes.iter().fold(Router::new().route("/_event", post(invoke)), add).fallback(handle),
+    )
+    .with_state(gateway)
 }
 
 async fn handle(
@@ -62,10 +81,46 @@ async fn handle(
         Err(error) => return gateway.function.reject(&request, error),
     }
     let _busy = gateway.busy.read().await;
-    gateway.function.handle(request).await
+    let context = context(TIMEOUT);
+    let span = span_of(&context);
+    gateway.function.handle(request.with_lambda_context(context)).instrument(span).await
 }
 
-async fn read(mut body: Body) -> Result<lambda_http::Body, Error> {
+/// Gives the function any Lambda event, as `sam local invoke` would.
+async fn invoke(State(gateway): State<Gateway>, headers: HeaderMap, body: Body) -> Response {
+    if !is_from_this_machine(&headers) {
+        let detail = "Events are taken only at a loopback address, and not from a web page.";
+        return Problem::new(StatusCode::FORBIDDEN, "forbidden", detail).into_response();
+    }
+    let event = read(body).await.and_then(|body| json_body_up_to::<Box<RawValue>>(&body, MAX_BODY));
+    let event = match event {
+        Ok(event) => event,
+        Err(error) => return error.problem(None).into_response(),
+    };
+    let _busy = gateway.busy.read().await;
+    let answer = gateway.function.invoke(&event, context(TIMEOUT)).await;
+    answer.and_then(|answer| json_response(StatusCode::OK, &answer)).unwrap_or_else(|cause| {
+        Problem::new(StatusCode::BAD_GATEWAY, "invocation_failed", cause.to_string())
+            .into_response()
+    })
+}
+
+/// The server listens on loopback, but a browser or a tunnel can bring others' requests there.
+fn is_from_this_machine(headers: &HeaderMap) -> bool {
+    let host = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    let is_loopback = |host: Authority| {
+        host.host() == "localhost" || host.host().parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    };
+    let is_relayed = headers.contains_key(ORIGIN) || headers.contains_key("x-forwarded-for");
+    host.is_some_and(is_loopback) && !is_relayed
+}
+
+async fn read(body: Body) -> Result<lambda_http::Body, Error> {
+    let stalled = |_| Error::invalid("The body took too long to arrive. Send it again.");
+    timeout(TIMEOUT, read_whole(body)).await.map_err(stalled)?
+}
+
+async fn read_whole(mut body: Body) -> Result<lambda_http::Body, Error> {
     let (mut kept, mut seen) = (Vec::new(), 0);
     while seen <= MAX_PAYLOAD
         && let Some(frame) = body.frame().await
@@ -97,7 +152,7 @@ mod tests {
 
     use ::axum::extract::Path;
     use lambda_http::tower::ServiceExt;
-    use tokio::{sync::mpsc, time::timeout};
+    use tokio::sync::mpsc;
 
     use super::*;
     use crate::{endpoint::idempotency::Idempotency, local::engine};

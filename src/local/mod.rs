@@ -1,5 +1,6 @@
 //! Runs a [`Function`](crate::Function) on your own machine, over an embedded engine in a file.
 
+#[doc(hidden)]
 pub mod engine;
 pub(crate) mod stand_in;
 
@@ -10,10 +11,16 @@ mod file;
 #[cfg(feature = "local")]
 mod gateway;
 #[cfg(feature = "local")]
+mod listener;
+#[cfg(feature = "local")]
 mod server;
 
 #[cfg(feature = "local")]
-pub use {
-    file::{DEFAULT_FILE, open_existing},
-    server::{Options, Server},
-};
+#[doc(hidden)]
+pub use file::{DEFAULT_FILE, open_existing};
+#[cfg(feature = "local")]
+pub use server::{Options, Server};
+
+/// How long a request or an event has, and how long a client may stall.
+#[cfg(feature = "local")]
+const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);

@@ -9,32 +9,31 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use ::axum::serve::ListenerExt;
 use aws_sdk_dynamodb::Client;
 use clap::Parser;
 use tokio::{net::TcpListener, time::sleep};
 
 use super::{
+    TIMEOUT,
     console::Console,
     engine::{self, Database},
     file::{self, DEFAULT_FILE},
     gateway::{self, Gateway},
+    listener,
 };
 use crate::{
     error::BoxError,
-    function::{Function, env::Env},
+    function::{Function, aws::Reach, env::Env},
     log::line::LogLine,
     redact::causes,
 };
 
 const RECORDS: &str = "IDEMPOTENCY_TABLE";
-/// As long as a call has off Lambda.
-const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Serve on loopback, over an embedded DynamoDB-compatible engine
 ///
-/// `Authorization: Bearer NAME` makes NAME the caller. It never contacts AWS. It takes
-/// RETRY_WINDOW_HOURS, RETENTION_HOURS and IDEMPOTENCY_LOOKUP from the environment, as the function does.
+/// `Authorization: Bearer NAME` makes NAME the caller, and a POST to /_event is any Lambda event.
+/// It never contacts AWS. It takes RETRY_WINDOW_HOURS, RETENTION_HOURS and IDEMPOTENCY_LOOKUP from the environment, as the function does.
 #[derive(Debug, Parser)]
 pub struct Options {
     /// The API's port; 0 takes any free one
@@ -56,9 +55,29 @@ pub struct Options {
 #[derive(Debug)]
 #[must_use]
 pub struct Server {
-    tables: HashMap<String, (String, Vec<String>)>,
+    /// By the variable that holds each one's name.
+    tables: HashMap<String, Keyed>,
+    /// Each with its table's name.
+    indexes: Vec<(String, Keyed)>,
     routes: Vec<String>,
     example: Option<(String, String)>,
+}
+
+/// A table or an index.
+#[derive(Clone, Debug)]
+struct Keyed {
+    name: String,
+    keys: Vec<String>,
+}
+
+impl Keyed {
+    fn new(name: &str, keys: &[&str]) -> Self {
+        Self { name: name.into(), keys: keys.iter().map(ToString::to_string).collect() }
+    }
+
+    fn keys(&self) -> Vec<&str> {
+        self.keys.iter().map(String::as_str).collect()
+    }
 }
 
 impl Default for Server {
@@ -70,15 +89,23 @@ impl Default for Server {
 impl Server {
     /// A server with the record table, `IdempotencyTable`, in `IDEMPOTENCY_TABLE`.
     pub fn new() -> Self {
-        let server = Self { tables: HashMap::new(), routes: Vec::new(), example: None };
+        let server =
+            Self { tables: HashMap::new(), indexes: Vec::new(), routes: Vec::new(), example: None };
         server.table(RECORDS, "IdempotencyTable", &["pk"])
     }
 
-    /// Makes the table `name` with these string keys (partition, then sort if any), and gives its
-    /// name to your function in `variable`. Use its logical id in your template, as `sam local` does.
+    /// Makes the table `name` with these keys (partition, then sort if any), and gives its name to
+    /// your function in `variable`. Use its logical id in your template, as `sam local` does. A key
+    /// is a string, unless its name ends in `:N` for a number.
     pub fn table(mut self, variable: &str, name: &str, keys: &[&str]) -> Self {
-        self.tables
-            .insert(variable.into(), (name.into(), keys.iter().map(ToString::to_string).collect()));
+        self.tables.insert(variable.into(), Keyed::new(name, keys));
+        self
+    }
+
+    /// Gives the table named `table` a global index, with keys as [`table`](Self::table) takes
+    /// them, and every attribute. It is added to a data file that lacks it.
+    pub fn index(mut self, table: &str, name: &str, keys: &[&str]) -> Self {
+        self.indexes.push((table.into(), Keyed::new(name, keys)));
         self
     }
 
@@ -127,9 +154,9 @@ impl Server {
             (engine::client(&engine_url, engine::connector()), Console::start());
         let created = self.create_tables(&client).await;
         created.map_err(|cause| format!("cannot create the tables: {}", causes(&*cause)))?;
-        let function = Arc::new(build(self.env(client, console.clone())).await?);
-
         let url = format!("http://{}", listener.local_addr()?);
+        let function = Arc::new(build(self.env(client, &url, console.clone())).await?);
+
         console.print(format!("idempost is serving {url} from {}", options.data.display()));
         if options.engine_port.is_some() {
             console.print(format!("Its DynamoDB API is at {engine_url}"));
@@ -142,9 +169,8 @@ impl Server {
             ));
         }
         let gateway = Gateway { function: function.clone(), busy: Arc::default() };
-        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
         tokio::select! {
-            served = ::axum::serve(listener, gateway::router(gateway.clone(), &self.routes)).into_future() => served?,
+            () = listener::serve(listener, gateway::router(gateway.clone(), &self.routes)) => {}
             () = finish_steps(&function), if function.has_steps() => {}
             () = sweep(database, &console) => {}
             () = stopped => {}
@@ -156,23 +182,24 @@ impl Server {
     }
 
     async fn create_tables(&self, client: &Client) -> Result<(), BoxError> {
-        for (name, keys) in self.tables.values() {
-            engine::create_table(
-                client,
-                name,
-                &keys.iter().map(String::as_str).collect::<Vec<_>>(),
-            )
-            .await?;
+        for table in self.tables.values() {
+            engine::create_table(client, &table.name, &table.keys()).await?;
         }
-        file::enable_ttl(client, &self.tables[RECORDS].0).await
+        for (table, index) in &self.indexes {
+            engine::create_index(client, table, &index.name, &index.keys()).await?;
+        }
+        file::enable_ttl(client, &self.tables[RECORDS].name).await
     }
 
-    fn env(&self, client: Client, console: Console) -> Env {
-        let tables = self.tables.clone();
-        let variable = move |name: &str| {
-            tables.get(name).map(|table| table.0.clone()).or_else(|| std::env::var(name).ok())
-        };
-        let mut env: Env = Env::new(client, Box::new(variable));
+    fn env(&self, client: Client, url: &str, console: Console) -> Env {
+        let tables =
+            self.tables.iter().map(|(variable, table)| (variable.clone(), table.name.clone()));
+        let mut own: HashMap<String, String> = tables.collect();
+        own.insert("LOCAL_URL".into(), url.into());
+        let variable =
+            move |name: &str| own.get(name).cloned().or_else(|| std::env::var(name).ok());
+        let mut env = Env::new(client, variable);
+        env.reach = Reach::Emulators(Some(engine::connector()));
         env.sink = Some(Arc::new(move |line: &LogLine| {
             // There is a tick every second, and each run of a step has a line of its own.
             if line.tick.is_none() {

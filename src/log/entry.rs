@@ -1,11 +1,6 @@
 //! A line in the making. It is written when it is dropped, so nothing ends without one.
 
-use std::{
-    collections::BTreeSet,
-    fmt,
-    io::Write,
-    sync::{Arc, Mutex},
-};
+use std::{borrow::Cow, fmt, io::Write, sync::Arc};
 
 use tokio::time::Instant;
 
@@ -43,7 +38,7 @@ impl fmt::Debug for Log {
 pub(crate) struct Entry<'a> {
     log: &'a Log,
     started: Instant,
-    operation: &'static str,
+    operation: Cow<'a, str>,
     /// `None` until it has ended by itself.
     outcome: Option<Outcome>,
     code: Option<&'static str>,
@@ -59,11 +54,16 @@ pub(crate) struct Entry<'a> {
 }
 
 impl Log {
-    pub fn entry(&self, operation: &'static str, request_id: &str, started: Instant) -> Entry<'_> {
+    pub fn entry<'a>(
+        &'a self,
+        operation: impl Into<Cow<'a, str>>,
+        request_id: &str,
+        started: Instant,
+    ) -> Entry<'a> {
         Entry {
             log: self,
             started,
-            operation,
+            operation: operation.into(),
             outcome: None,
             code: None,
             request_id: request_id.into(),
@@ -79,8 +79,8 @@ impl Log {
     }
 
     /// A line about a whole invocation.
-    pub fn failure(&self, operation: &'static str, request_id: &str, error: &Error) {
-        self.entry(operation, request_id, Instant::now()).fail(error);
+    pub fn failure(&self, operation: &str, request_id: &str, error: &Error) {
+        self.entry(operation, request_id, Instant::now()).fail(Outcome::of(error), error);
     }
 }
 
@@ -89,10 +89,10 @@ impl Entry<'_> {
         self.outcome = Some(outcome);
     }
 
-    pub fn fail(mut self, error: &Error) {
+    pub fn fail(mut self, outcome: Outcome, error: &Error) {
         self.code = Some(error.code());
         self.cause = error.causes().or(self.cause.take());
-        self.end(Outcome::of(error));
+        self.end(outcome);
     }
 }
 
@@ -109,9 +109,9 @@ impl Drop for Entry<'_> {
             outcome,
             status: self.status,
             code: self.code,
-            operation: self.operation,
+            operation: &self.operation,
             actor: actor.as_deref(),
-            key: self.key,
+            key: self.key.take(),
             request_id: &self.request_id,
             delivery_id: self.delivery_id.as_deref(),
             attempts: self.budget.as_ref().map_or(1, |budget| budget.attempts()),
@@ -122,13 +122,4 @@ impl Drop for Entry<'_> {
             namespace: &self.log.namespace,
         });
     }
-}
-
-/// The stored name of an operation or a step. A program has only a few.
-pub(crate) fn intern(name: &str) -> &'static str {
-    static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
-    let mut names = NAMES.lock().expect("nothing panics while holding the names");
-    let name = names.get(name).copied().unwrap_or_else(|| name.to_owned().leak());
-    names.insert(name);
-    name
 }

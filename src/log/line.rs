@@ -22,7 +22,7 @@ pub enum Outcome {
     Refused,
     /// It was told to retry, or was dropped, and may or may not have committed.
     Unknown,
-    /// It met a fault in code, permissions or tables.
+    /// It met a fault in code, permissions or tables. The client may still have been told to retry.
     Defect,
     /// It was answered by [`Operation::read`](crate::Operation::read).
     Read,
@@ -59,7 +59,7 @@ pub struct LogLine<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub code: Option<&'static str>,
     /// The operation's name.
-    pub operation: &'static str,
+    pub operation: &'a str,
     /// The caller, if there was one.
     pub actor: Option<&'a str>,
     /// The key, if there was a usable one.
@@ -110,8 +110,22 @@ pub struct Tick {
     pub unfinished_steps: usize,
     /// How many wait for an operator.
     pub parked_steps: usize,
-    /// The age of the oldest unfinished one.
+    /// The age of the oldest unfinished one that is not parked.
     pub oldest_step_seconds: u64,
+    /// Whether it could not look at every step and every due timer, so that there may be more.
+    pub is_partial: bool,
+}
+
+impl Tick {
+    /// A partial tick publishes only bad news. The alarms treat its silence as trouble.
+    fn metrics(self) -> Option<&'static [Metric]> {
+        const PARKED: Metric = Metric { name: "parkedSteps" };
+        match self {
+            Self { is_partial: false, .. } => Some(&[PARKED, Metric { name: "oldestStepSeconds" }]),
+            Self { parked_steps: 1.., .. } => Some(&[PARKED]),
+            _ => None,
+        }
+    }
 }
 
 fn is_zero(status: &u16) -> bool {
@@ -153,9 +167,7 @@ impl LogLine<'_> {
         // Few, because every metric is billed monthly for every value of its dimensions.
         let metrics: Option<(&[&str], &[Metric])> = match self.outcome {
             Outcome::StepDone | Outcome::StepFailed => None,
-            Outcome::Tick => {
-                Some((&[], &[Metric { name: "parkedSteps" }, Metric { name: "oldestStepSeconds" }]))
-            }
+            Outcome::Tick => self.tick.and_then(Tick::metrics).map(|metrics| (&[][..], metrics)),
             _ => Some((&["outcome"], &[Metric { name: "attempts" }])),
         };
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();

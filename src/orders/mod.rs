@@ -4,14 +4,14 @@ mod order;
 
 use std::sync::Arc;
 
-use aws_sdk_dynamodb::{Client, types::AttributeValue::S};
+use aws_sdk_dynamodb::types::AttributeValue::S;
 use idempost::{
     BoxError, Call, Commit, Env, Error, Function, Idempotency, Operation, Response, json_response,
+    route_path,
 };
 use lambda_http::{
-    Request, RequestExt,
+    Request,
     http::{Method, StatusCode, header::LOCATION},
-    request::RequestContext,
 };
 use uuid::Uuid;
 
@@ -32,16 +32,6 @@ pub async fn function(env: Env) -> Result<Function, BoxError> {
         let orders = orders.clone();
         async move { orders.handle(request).await }
     }))
-}
-
-/// The arguments of [`Orders::new`], for a client and variables of your own. The error names the
-/// variable at fault.
-pub fn settings(
-    client: Client,
-    variable: impl Fn(&str) -> Option<String>,
-) -> Result<(Idempotency, String), String> {
-    let env = Env::new(client, variable);
-    Ok((env.idempotency()?, env.table("ORDERS_TABLE")?))
 }
 
 /// The handler of both routes.
@@ -67,14 +57,17 @@ impl Orders {
     /// Answers one request.
     pub async fn handle(&self, request: Request) -> Response {
         let call = Call::from_lambda(&request);
-        let wrong_method = |allow| Error::MethodNotAllowed { allow };
-        match (route(&request), request.method()) {
-            (Route::Orders, &Method::POST) => self.create(call, request.body()).await,
-            (Route::Order(id), &Method::GET) => self.get(call, id).await,
-            (Route::Orders, _) => self.unrouted.reject(call, wrong_method("POST")),
-            (Route::Order(_), _) => self.unrouted.reject(call, wrong_method("GET")),
-            (Route::Unknown, _) => self.unrouted.reject(call, Error::NotFound(NO_ROUTE)),
-        }
+        let path = route_path(&request);
+        let segments: Vec<&str> = path.split('/').skip(1).collect();
+        let refusal = match (&segments[..], request.method()) {
+            (["orders"], &Method::POST) => return self.create(call, request.body()).await,
+            (["orders"], _) => Error::MethodNotAllowed { allow: "POST" },
+            (["orders", ""], _) => Error::NotFound(NO_ROUTE),
+            (["orders", id], &Method::GET) => return self.get(call, id).await,
+            (["orders", _], _) => Error::MethodNotAllowed { allow: "GET" },
+            _ => Error::NotFound(NO_ROUTE),
+        };
+        self.unrouted.reject(call, refusal)
     }
 
     async fn create(&self, call: Call, body: &[u8]) -> Response {
@@ -98,38 +91,5 @@ impl Orders {
             json_response(StatusCode::OK, &order)
         };
         self.get.read(call, work).await
-    }
-}
-
-enum Route<'a> {
-    Orders,
-    Order(&'a str),
-    Unknown,
-}
-
-fn route(request: &Request) -> Route<'_> {
-    let path = request.raw_http_path();
-    let (matched, stage) = match request.request_context_ref() {
-        Some(RequestContext::ApiGatewayV1(c)) => (c.resource_path.as_deref(), c.stage.as_deref()),
-        Some(RequestContext::ApiGatewayV2(c)) => (c.route_key.as_deref(), c.stage.as_deref()),
-        _ => (None, None),
-    };
-    // The gateway's own match holds behind any stage or base path; a catch-all route leaves it to us.
-    let matched = matched.and_then(|route| route.rsplit(' ').next());
-    let segments: Vec<&str> = path.split('/').skip(1).collect();
-    let segments = match (matched, &segments[..]) {
-        (Some("/orders"), _) => return Route::Orders,
-        (Some("/orders/{orderId}"), [.., id]) => {
-            // The gateway has decoded its own copy.
-            let decoded = request.path_parameters_ref().and_then(|all| all.first("orderId"));
-            return Route::Order(decoded.filter(|_| id.contains('%')).unwrap_or(id));
-        }
-        (_, [first, rest @ ..]) if Some(*first) == stage && rest.first() == Some(&"orders") => rest,
-        (_, all) => all,
-    };
-    match segments {
-        ["orders"] => Route::Orders,
-        ["orders", id] if !id.is_empty() => Route::Order(id),
-        _ => Route::Unknown,
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Mutex, MutexGuard,
+        Arc, Mutex, MutexGuard,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
@@ -11,7 +11,10 @@ use std::{
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::pace::{Pace, Verdict};
+use super::{
+    pace::{Pace, Verdict},
+    turns::Turns,
+};
 use crate::{
     error::BoxError,
     store::failure::{Failure, Kind},
@@ -28,12 +31,15 @@ pub(crate) static CREDENTIALS_FAILED: AtomicBool = AtomicBool::new(false);
 #[error("the function's AWS credentials are missing, expired or refused")]
 pub(crate) struct Unauthorized(#[source] BoxError);
 
+/// The time and the calls that one request, or one run of a step, may use.
 #[derive(Debug)]
 pub(crate) struct Budget {
     pub started: Instant,
     pub deadline: Instant,
-    /// Leaves a margin to answer in.
-    give_up_at: Instant,
+    /// A little before the deadline, which leaves time to answer.
+    pub give_up_at: Instant,
+    /// Shared with whatever else the same invocation is committing.
+    pub turns: Option<Arc<Turns>>,
     state: Mutex<State>,
 }
 
@@ -50,7 +56,24 @@ struct State {
 impl Budget {
     pub fn new(started: Instant, deadline: Instant) -> Self {
         let margin = MAX_MARGIN.min(deadline.saturating_duration_since(started) / 10);
-        Self { started, deadline, give_up_at: deadline - margin, state: Mutex::default() }
+        Self {
+            started,
+            deadline,
+            give_up_at: deadline - margin,
+            turns: None,
+            state: Mutex::default(),
+        }
+    }
+
+    /// A budget that starts now.
+    pub fn of(time: Duration) -> Self {
+        let now = Instant::now();
+        Self::new(now, now + time)
+    }
+
+    /// What is left of this budget's time, with a new allowance of calls.
+    pub fn renewed(&self) -> Self {
+        Self { turns: self.turns.clone(), ..Self::of(self.left()) }
     }
 
     pub fn left(&self) -> Duration {
@@ -70,7 +93,16 @@ impl Budget {
         &self,
         work: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
-        timeout_at(self.give_up_at, work).await.unwrap_or_else(|_| {
+        self.until(self.give_up_at, work).await
+    }
+
+    /// [`in_time`](Self::in_time), with an earlier end.
+    pub async fn until<T>(
+        &self,
+        end: Instant,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        timeout_at(end, work).await.unwrap_or_else(|_| {
             let mut state = self.state();
             let silent = match state.stalls {
                 0 => "the deadline came before anything failed",
@@ -140,6 +172,14 @@ impl Budget {
                 Err(failure) => self.pause(failure).await?,
             }
         }
+    }
+
+    /// One call that is repeated until it succeeds, the pace says to stop, or the time is up.
+    pub async fn persist<T, F>(&self, call: impl Fn() -> F) -> Result<T, Failure>
+    where
+        F: Future<Output = Result<T, Failure>>,
+    {
+        self.in_time(self.retry(|| self.call(&call))).await
     }
 
     fn note(&self, failure: Failure) -> Result<Duration, Failure> {

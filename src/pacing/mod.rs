@@ -2,3 +2,4 @@
 
 pub(crate) mod budget;
 mod pace;
+pub(crate) mod turns;

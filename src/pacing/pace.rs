@@ -18,7 +18,7 @@ const ROUNDS: [u64; 9] = [10, 50, 450, 800, 1110, 1380, 1600, 1780, 1910];
 #[derive(Debug, Default)]
 pub(super) struct Pace {
     calls: u32,
-    /// The calls up to the last setback. Those that only met a rival since are not held against it.
+    /// The calls that count towards `MAX_CALLS`. One that only lost a race does not count.
     charged: u32,
     setbacks: u32,
     rejections: u32,
@@ -49,10 +49,11 @@ impl Pace {
     /// `elapsed` is the request's age.
     pub fn after(&mut self, kind: Kind, elapsed: Duration) -> Verdict {
         let longest = match kind {
-            Kind::Defect => return Verdict::GiveUp,
+            Kind::Defect | Kind::Deferred => return Verdict::GiveUp,
             Kind::Contended => return self.next_round(elapsed),
             Kind::Twin => {
-                (self.calls, self.twins) = (self.charged, self.twins + 1);
+                self.calls = self.charged;
+                self.twins += 1;
                 return up_to(grown(20, 2, self.twins).min(200));
             }
             Kind::Rejected => {
@@ -62,16 +63,18 @@ impl Pace {
                 }
                 20
             }
-            Kind::Throttled => grown(200, 2, self.setbacks + 1),
+            Kind::Throttled | Kind::Unavailable => grown(200, 2, self.setbacks + 1),
             // One reset connection is usually nothing more.
             Kind::Unsettled => grown(25, 4, self.setbacks + 1),
         };
-        (self.charged, self.setbacks) = (self.calls, self.setbacks + 1);
+        self.charged = self.calls;
+        self.setbacks += 1;
         if self.is_spent() { Verdict::GiveUp } else { up_to(longest) }
     }
 
     fn next_round(&mut self, elapsed: Duration) -> Verdict {
-        (self.calls, self.conflicts) = (self.charged, self.conflicts + 1);
+        self.calls = self.charged;
+        self.conflicts += 1;
         let since = (elapsed - *self.first_conflict.get_or_insert(elapsed)).as_millis() as u64;
         Verdict::Pause(match ROUNDS.get(self.conflicts) {
             Some(end) if *end > since => {
@@ -121,7 +124,9 @@ mod tests {
         );
         assert_eq!(fresh(Kind::Throttled, 20).len(), 3);
         assert_eq!(fresh(Kind::Rejected, 1), [Pause(10..20), Pause(10..20), Unauthorized]);
+        assert_eq!(fresh(Kind::Unavailable, 1), expected);
         assert_eq!(fresh(Kind::Defect, 1), [GiveUp]);
+        assert_eq!(fresh(Kind::Deferred, 1), [GiveUp]);
     }
 
     #[test]

@@ -1,11 +1,8 @@
-//! Look up, commit, settle, and finish what a commit leaves. docs/guarantee.md says why it is safe.
+//! How one commit lands at most once. docs/guarantee.md says why it is safe.
 //!
-//! It knows no HTTP and no Lambda. `states` and `lease` decide, without I/O; the rest carries
-//! their decisions out.
+//! `states` decides, without I/O, and `commit` carries its decisions out. Neither knows HTTP or
+//! Lambda, or how a step is stored and run.
 
-mod commit;
-pub(crate) mod request;
-pub(crate) mod runner;
+pub(crate) mod commit;
 pub(crate) mod settings;
 pub(crate) mod states;
-pub(crate) mod transaction;

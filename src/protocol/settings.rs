@@ -1,15 +1,18 @@
-//! Where things are kept, and which steps there are.
+//! Where records are kept, and for how long.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex},
-};
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::{
-    error::BoxError,
     log::entry::Log,
-    steps::{step::Registered, table::Steps},
-    store::{Item, dynamo::Dynamo, record::Retention, records::Records},
+    pacing::budget::Budget,
+    store::{
+        Item,
+        dynamo::Dynamo,
+        failure::Failure,
+        record::{Answered, Origin, Progress, Record, Retention, whole_seconds},
+        records::Records,
+    },
+    work::commit::{Plan, Then},
 };
 
 /// Whether a request reads its record before running the work. The guarantee is the same.
@@ -28,28 +31,44 @@ pub(crate) struct Settings {
     pub records: Records,
     pub lookup: Lookup,
     pub retention: Retention,
-    pub steps_table: Option<String>,
-    pub registered: HashMap<&'static str, Registered>,
-    /// Where the last tick stopped, if it had no time to list every step.
-    pub listed_up_to: Arc<Mutex<Option<Item>>>,
     pub log: Log,
 }
 
 impl Settings {
-    pub fn steps(&self) -> Result<Steps<'_>, BoxError> {
-        let table = self.steps_table.as_deref();
-        let table =
-            table.ok_or("there is no steps table: name one with `Idempotency::steps_table`")?;
-        Ok(Steps { dynamo: &self.dynamo, table })
+    /// Reads the record under a request's key.
+    pub async fn record(
+        &self,
+        origin: &Origin,
+        budget: &Budget,
+    ) -> Result<Option<Record>, Failure> {
+        let get = || self.dynamo.get(&self.records.table, self.records.key(&origin.scope));
+        let item = budget.call(get).await?;
+        self.records.has_been_read.store(true, Relaxed);
+        self.live_record(item, origin)
     }
 
-    /// The code that can run this step on this input.
-    pub fn code_for(&self, name: &str, input: &str) -> Result<&Registered, BoxError> {
-        match self.registered.get(name) {
-            None => Err(format!("step `{name}` is not registered with `Idempotency::step`").into()),
-            Some(code) if (code.understands)(input) => Ok(code),
-            Some(_) => {
-                Err(format!("the input of step `{name}` does not read back as its type").into())
+    /// Expiry is judged at the request's start, so that every read and every guard agree.
+    pub fn live_record(
+        &self,
+        item: Option<Item>,
+        origin: &Origin,
+    ) -> Result<Option<Record>, Failure> {
+        let Some(item) = item else { return Ok(None) };
+        self.records.live(item, &origin.scope, origin.created_at).map_err(Failure::defect)
+    }
+
+    /// What the record says once `plan` has committed.
+    pub fn progress(&self, plan: &Plan, retention: Retention) -> Progress {
+        match &plan.then {
+            Then::Step(step) => Progress::Owed { token: step.token, name: step.name.into() },
+            Then::Answer(answer) => {
+                // From the send and not from the request's start, or slow work could outlast it.
+                let now = whole_seconds(self.dynamo.now());
+                Progress::Answered(Answered {
+                    answer: answer.clone(),
+                    retry_until: now + retention.retry_window,
+                    expires_at: (!self.records.in_items).then_some(now + retention.keep),
+                })
             }
         }
     }

@@ -15,6 +15,7 @@ use State::*;
 pub(crate) enum State<W> {
     /// Read whether the guard has been won. If it has not, go on to this.
     Look(Box<Self>),
+    /// Users' code has to say what to commit.
     Work,
     Send(Box<Plan>),
     /// Wait as the failure asks, and go on to this. The pace may give up instead.
@@ -36,7 +37,7 @@ pub(crate) fn after_look<W>(otherwise: State<W>, found: Result<Option<W>, Failur
 pub(crate) fn after_work<W>(plan: Result<Plan, Failure>, has_looked: bool) -> State<W> {
     match plan {
         Ok(plan) => Send(Box::new(plan)),
-        Err(failure) if !failure.is_temporary() => report(failure),
+        Err(failure) if matches!(failure.kind, Kind::Defect | Kind::Deferred) => report(failure),
         Err(failure) if has_looked => pause(failure, Work),
         // If this is a retry, it needs no work at all.
         Err(failure) => pause(failure, look(Work)),
@@ -53,8 +54,8 @@ pub(crate) fn after_send<W>(plan: Box<Plan>, sent: Result<Sent<W>, Failure>) -> 
         Err(failure) => match failure.kind {
             // A twin, or this very send, may have won.
             Kind::Twin | Kind::Unsettled => pause(failure, look(Send(plan))),
-            Kind::Contended | Kind::Throttled | Kind::Rejected => pause(failure, Send(plan)),
             Kind::Defect => report(failure),
+            _ => pause(failure, Send(plan)),
         },
     }
 }
@@ -83,9 +84,9 @@ fn after_conditions<W>(mut plan: Plan, failed: &[usize], invalid: Option<Failure
     }
 }
 
-/// A defect is reported only after one more look, since a twin's commit may be what caused it.
-fn report<W>(defect: Failure) -> State<W> {
-    look(Failed(defect))
+/// A failure is reported only after one more look, since a twin's commit may be what caused it.
+fn report<W>(failure: Failure) -> State<W> {
+    look(Failed(failure))
 }
 
 pub(crate) fn look<W>(otherwise: State<W>) -> State<W> {
@@ -153,6 +154,7 @@ mod tests {
         assert_eq!(path(after_work(failed(Kind::Throttled), true)), "pause Throttled, work");
         assert_eq!(path(after_work(failed(Kind::Throttled), false)), "pause Throttled, look, work");
         assert_eq!(path(after_work(failed(Kind::Defect), true)), "look, fail: x");
+        assert_eq!(path(after_work(failed(Kind::Deferred), false)), "look, fail: x");
     }
 
     #[test]

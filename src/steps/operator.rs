@@ -1,27 +1,25 @@
-//! What an operator sees of the steps, and the one thing that they can do.
+//! What an operator sees of the steps, and does with them.
 
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::{
-    finisher::FINISHER,
-    lease,
+    Steps,
+    lease::{self, StepStatus},
+    scan::Scan,
     stored::{StepId, StoredStep},
+    timers,
 };
-use crate::protocol::{runner::Runner, settings::Settings};
 use crate::{
-    error::Error,
+    error::BoxError,
     identity::{actor::Actor, key::Key},
     pacing::budget::Budget,
     store::failure::Failure,
 };
 
-pub use super::lease::StepStatus;
+/// How long an operator waits for one item.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
 
 /// A step that has not ended. Its input is not shown.
 #[derive(Clone, Debug)]
@@ -43,82 +41,102 @@ pub struct UnfinishedStep {
     pub request_id: String,
     /// Whether that request still waits for its answer.
     pub owes_answer: bool,
-    /// When a commit left it.
+    /// When a commit left it or, for a timer, when it is due.
     pub left_at: SystemTime,
-    /// When automatic runs stop, once there has been one.
+    /// When automatic runs stop, once there has been one. `None` if a run has parked it.
     pub parks_at: Option<SystemTime>,
     /// How many requests and finishers have run it.
     pub runs: u32,
-    /// Why its last run failed, unless that run died.
+    /// Why its last run failed.
     pub last_failure: Option<String>,
 }
 
-/// The time that an operator's look at one item or page may take.
-pub(crate) fn errand() -> Arc<Budget> {
-    Arc::new(Budget::new(Instant::now(), Instant::now() + Duration::from_secs(5)))
+/// Every step and then every timer, a page at a time.
+pub(crate) struct Listing<'a> {
+    steps: Scan<'a>,
+    timers: Option<Scan<'a>>,
 }
 
-impl Settings {
-    pub async fn unfinished_steps(&self) -> Result<Vec<UnfinishedStep>, Failure> {
-        let steps = self.steps().map_err(Failure::defect)?;
-        let (mut all, mut from) = (Vec::new(), None);
-        loop {
-            let budget = errand();
-            let page =
-                budget.in_time(budget.retry(|| budget.call(|| steps.list(from.clone())))).await?;
-            for step in page.steps {
-                match step {
-                    Ok(step) => all.push(self.view(step)),
-                    Err(cause) => self.log.failure(FINISHER, "", &Error::Defect(cause)),
-                }
-            }
-            from = page.next;
-            if from.is_none() {
-                all.sort_by_key(|step| step.left_at);
-                return Ok(all);
-            }
+/// An item that cannot be read spoils no other.
+type Page = Vec<Result<StoredStep, BoxError>>;
+
+impl Listing<'_> {
+    pub async fn next(&mut self) -> Option<Result<Page, Failure>> {
+        if let Some(page) = self.steps.next().await {
+            return Some(page.map(|items| items.into_iter().map(StoredStep::decode).collect()));
+        }
+        let decode = |timer| StoredStep::decode(timers::as_step(timer)?);
+        Some(
+            self.timers
+                .as_mut()?
+                .next()
+                .await?
+                .map(|items| items.into_iter().map(decode).collect()),
+        )
+    }
+}
+
+impl<'a> Steps<'a> {
+    pub fn list(self) -> Result<Listing<'a>, Failure> {
+        let whole = |table| Scan::new(table, &[], None);
+        Ok(Listing { steps: whole(self.table()?), timers: self.timers().map(whole) })
+    }
+
+    /// The step with this token, unless it has ended or is a timer that still waits.
+    pub async fn find(self, token: Uuid) -> Result<Option<StoredStep>, Failure> {
+        match self.read(StepId::Next(token)).await? {
+            None => self.read(StepId::Later(token)).await,
+            found => Ok(found),
         }
     }
 
-    pub async fn unfinished_step(&self, id: StepId) -> Result<Option<UnfinishedStep>, Failure> {
-        let budget = errand();
-        let runner = Runner::for_request(self, &budget, "");
-        Ok(budget.in_time(budget.retry(|| runner.load(id))).await?.map(|step| self.view(step)))
+    pub fn is_parked(self, step: &StoredStep) -> bool {
+        lease::status(&step.state, self.now()) == StepStatus::Parked
     }
 
-    /// False if no parked step has this token.
-    pub async fn resume(&self, token: Uuid) -> Result<bool, Failure> {
-        let budget = errand();
-        let runner = Runner::for_request(self, &budget, "");
-        for id in [true, false].map(|is_later| StepId { token, is_later }) {
-            let Some(step) = budget.in_time(budget.retry(|| runner.load(id))).await? else {
-                continue;
-            };
-            if lease::status(&step.state, self.dynamo.now()) != StepStatus::Parked {
-                break;
-            }
-            // Nothing else changes a parked step, so a lost race was lost to another resumption.
-            let state = lease::resumed(&step.state);
-            return budget.in_time(budget.retry(|| runner.update(id, &state))).await.and(Ok(true));
+    /// Makes a parked step due, with `step.given` as its call's value if there is one. False if
+    /// somebody else has changed it first.
+    pub async fn resume(self, mut step: StoredStep) -> Result<bool, Failure> {
+        let table = self.table()?;
+        step.state = lease::resumed(&step.state);
+        if Budget::of(PATIENCE).persist(|| table.update(&step)).await? {
+            return Ok(true);
         }
-        Ok(false)
+        // It may have been an earlier send of our own, whose reply was lost.
+        Ok(self
+            .read(step.id)
+            .await?
+            .is_none_or(|now| now.given == step.given && !self.is_parked(&now)))
     }
 
-    fn view(&self, step: StoredStep) -> UnfinishedStep {
-        let scope = step.origin.scope;
+    /// Deletes a step without running it. False if somebody else has changed it first.
+    #[cfg(feature = "cli")]
+    pub async fn discard(self, step: &StoredStep) -> Result<bool, Failure> {
+        let table = self.table()?;
+        Budget::of(PATIENCE).persist(|| table.discard(step)).await?;
+        Ok(self.read(step.id).await?.is_none())
+    }
+
+    pub fn view(self, step: &StoredStep) -> UnfinishedStep {
+        let scope = &step.origin.scope;
         UnfinishedStep {
-            token: step.id.token,
-            name: step.name,
-            status: lease::status(&step.state, self.dynamo.now()),
+            token: step.id.token(),
+            name: step.name.clone(),
+            status: lease::status(&step.state, self.now()),
             actor: scope.actor.clone(),
             operation: scope.operation.clone(),
-            key: scope.key,
-            request_id: step.origin.request_id,
-            owes_answer: step.owes.is_some(),
+            key: scope.key.clone(),
+            request_id: step.origin.request_id.clone(),
+            owes_answer: step.owes.is_some() && !step.state.is_orphan,
             left_at: step.left_at,
-            parks_at: step.state.parks_at,
+            parks_at: step.state.parks_at.filter(|time| *time != UNIX_EPOCH),
             runs: step.state.runs,
-            last_failure: step.state.last_failure,
+            last_failure: lease::last_failure(&step.state, self.now()),
         }
+    }
+
+    async fn read(self, id: StepId) -> Result<Option<StoredStep>, Failure> {
+        let table = self.table()?;
+        Budget::of(PATIENCE).persist(|| table.get(id)).await
     }
 }

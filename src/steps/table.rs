@@ -1,81 +1,96 @@
 //! The table of unfinished steps.
 
-use aws_sdk_dynamodb::types::{AttributeValue::S, Delete, Put};
+use aws_sdk_dynamodb::types::{AttributeValue::S, Delete, Put, TransactWriteItem};
 
-use super::stored::{KEY, STATE, SUMMARY, StepId, StepState, StoredStep};
-use crate::error::BoxError;
-use crate::store::{Item, attributes::Attribute, dynamo::Dynamo, failure::Failure};
+use super::stored::{GIVEN, KEY, STATE, StepId, StoredStep, VALUE};
+use crate::{
+    error::BoxError,
+    store::{
+        Item,
+        attributes::Attribute,
+        dynamo::{Dynamo, put_action},
+        failure::Failure,
+    },
+};
+
+const IS_AS_READ: &str = "#state.version = :read";
 
 #[derive(Clone, Copy)]
-pub(crate) struct Steps<'a> {
+pub(super) struct Table<'a> {
     pub dynamo: &'a Dynamo,
-    pub table: &'a str,
+    pub name: &'a str,
 }
 
-pub(crate) struct Page {
-    /// An item that cannot be read spoils no other.
-    pub steps: Vec<Result<StoredStep, BoxError>>,
-    pub next: Option<Item>,
-}
-
-impl Steps<'_> {
-    pub fn add(self, step: &StoredStep) -> Result<Put, BoxError> {
-        Ok(Put::builder().table_name(self.table).set_item(Some(step.encode())).build()?)
+impl Table<'_> {
+    pub fn put(self, item: Item) -> Result<TransactWriteItem, BoxError> {
+        Ok(put_action(Put::builder().table_name(self.name).set_item(Some(item)).build()?))
     }
 
-    /// The guard of a step's commit: of any number of sends, one finds the step to delete.
-    pub fn end(self, id: StepId) -> Result<Delete, BoxError> {
-        let delete = Delete::builder().table_name(self.table).set_key(Some(key(id)));
-        Ok(delete.condition_expression(format!("attribute_exists({KEY})")).build()?)
+    /// A guard: of any number of sends, one finds the item to delete.
+    pub fn delete(self, key: Item) -> Result<TransactWriteItem, BoxError> {
+        let delete = Delete::builder().table_name(self.name).set_key(Some(key));
+        let delete = delete.condition_expression(format!("attribute_exists({KEY})")).build()?;
+        Ok(TransactWriteItem::builder().delete(delete).build())
     }
 
     pub async fn get(self, id: StepId) -> Result<Option<StoredStep>, Failure> {
-        let item = self.dynamo.get(self.table, key(id)).await?;
+        let item = self.dynamo.get(self.name, key(id)).await?;
         item.map(StoredStep::decode).transpose().map_err(Failure::defect)
     }
 
-    /// Replaces a step's state with its next version. False if it has changed or ended meanwhile.
-    pub async fn update(self, id: StepId, state: &StepState) -> Result<bool, Failure> {
-        let update = self.dynamo.client.update_item().table_name(self.table).set_key(Some(key(id)));
-        let update = update
-            .update_expression("SET #state = :state")
-            .condition_expression("#state.#version = :read")
+    /// Stores the step's values, and its state as the next version. False if it has changed or
+    /// ended meanwhile.
+    pub async fn update(self, step: &StoredStep) -> Result<bool, Failure> {
+        let mut update = (self.dynamo.client.update_item())
+            .table_name(self.name)
+            .set_key(Some(key(step.id)))
+            .condition_expression(IS_AS_READ)
             .expression_attribute_names("#state", STATE)
-            .expression_attribute_names("#version", "version")
-            .expression_attribute_values(":state", state.encode().encode())
-            .expression_attribute_values(":read", (state.version - 1).encode());
-        match Box::pin(update.send()).await {
-            Ok(_) => Ok(true),
-            Err(error)
-                if error
-                    .as_service_error()
-                    .is_some_and(|e| e.is_conditional_check_failed_exception()) =>
-            {
-                Ok(false)
+            .expression_attribute_values(":state", step.state.encode().encode())
+            .expression_attribute_values(":read", (step.state.version - 1).encode());
+        let mut set = vec!["#state = :state".to_owned()];
+        let mut remove = Vec::new();
+        for (name, json) in [(VALUE, &step.value), (GIVEN, &step.given)] {
+            update = update.expression_attribute_names(format!("#{name}"), name);
+            match json {
+                Some(json) => {
+                    update =
+                        update.expression_attribute_values(format!(":{name}"), S(json.clone()));
+                    set.push(format!("#{name} = :{name}"));
+                }
+                None => remove.push(format!("#{name}")),
             }
-            Err(error) => Err(self.dynamo.failure("UpdateItem", self.table, error)),
+        }
+        let mut expression = format!("SET {}", set.join(", "));
+        if !remove.is_empty() {
+            expression += &format!(" REMOVE {}", remove.join(", "));
+        }
+        let Err(error) = Box::pin(update.update_expression(expression).send()).await else {
+            return Ok(true);
+        };
+        match error.as_service_error() {
+            Some(refused) if refused.is_conditional_check_failed_exception() => Ok(false),
+            _ => Err(self.dynamo.failure("UpdateItem", self.name, error)),
         }
     }
 
-    /// Up to a megabyte of steps, without their inputs.
-    pub async fn list(self, from: Option<Item>) -> Result<Page, Failure> {
-        let names = SUMMARY.map(|name| (format!("#{name}"), name.to_owned()));
-        let scan = self.dynamo.client.scan().table_name(self.table).consistent_read(true);
-        let scan = scan
-            .set_exclusive_start_key(from)
-            .projection_expression(names.clone().map(|(alias, _)| alias).join(","))
-            .set_expression_attribute_names(Some(names.into()));
-        let page = Box::pin(scan.send()).await;
-        let page = page.map_err(|error| self.dynamo.failure("Scan", self.table, error))?;
-        let decode = |item: Item| {
-            let id = item.get(KEY).and_then(|id| id.as_s().ok()).cloned().unwrap_or_default();
-            StoredStep::decode(item).map_err(|cause| format!("step {id:?}: {cause}").into())
-        };
-        let steps = page.items.into_iter().flatten().map(decode).collect();
-        Ok(Page { steps, next: page.last_evaluated_key })
+    /// Deletes a step without its commit, unless it has changed since it was read.
+    #[cfg(feature = "cli")]
+    pub async fn discard(self, step: &StoredStep) -> Result<(), Failure> {
+        let delete = (self.dynamo.client.delete_item())
+            .table_name(self.name)
+            .set_key(Some(key(step.id)))
+            .condition_expression(IS_AS_READ)
+            .expression_attribute_names("#state", STATE)
+            .expression_attribute_values(":read", step.state.version.encode());
+        let Err(error) = delete.send().await else { return Ok(()) };
+        match error.as_service_error() {
+            Some(refused) if refused.is_conditional_check_failed_exception() => Ok(()),
+            _ => Err(self.dynamo.failure("DeleteItem", self.name, error)),
+        }
     }
 }
 
-fn key(id: StepId) -> Item {
+pub(super) fn key(id: StepId) -> Item {
     Item::from([(KEY.into(), S(id.to_string()))])
 }

@@ -138,3 +138,7 @@ fn table_of(action: &TransactWriteItem) -> Option<&str> {
         .or(action.delete().map(|delete| delete.table_name()))
         .or(action.condition_check().map(|check| check.table_name()))
 }
+
+pub(crate) fn put_action(put: Put) -> TransactWriteItem {
+    TransactWriteItem::builder().put(put).build()
+}

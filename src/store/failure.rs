@@ -15,7 +15,7 @@ use crate::{
     redact::chain,
 };
 
-pub(crate) const CONDITION_FAILED: &str = "ConditionalCheckFailed";
+pub(super) const CONDITION_FAILED: &str = "ConditionalCheckFailed";
 const CONFLICT: &str = "TransactionConflict";
 /// The SDK does not export its lists of these. It corrects its clock or refreshes its credentials,
 /// and expects a retry.
@@ -39,6 +39,10 @@ pub(crate) enum Kind {
     Contended,
     /// It did not take effect, and DynamoDB wants fewer calls.
     Throttled,
+    /// Users' code could not reach something that it depends on.
+    Unavailable,
+    /// It cannot go on yet, and trying again within this request would not help.
+    Deferred,
     /// It may have taken effect, or still may.
     Unsettled,
     /// The signature or credentials were refused, or there are none.
@@ -98,7 +102,7 @@ impl From<Failure> for Error {
 }
 
 impl Kind {
-    pub(crate) fn of_call<E: ProvideErrorMetadata>(error: &SdkError<E>, now: SystemTime) -> Self {
+    pub(super) fn of_call<E: ProvideErrorMetadata>(error: &SdkError<E>, now: SystemTime) -> Self {
         match error {
             SdkError::ConstructionFailure(_) => Self::Defect,
             SdkError::DispatchFailure(failure) => {
@@ -120,7 +124,7 @@ impl Kind {
         }
     }
 
-    pub(crate) fn of_dispatch(error: &ConnectorError) -> Self {
+    pub(super) fn of_dispatch(error: &ConnectorError) -> Self {
         let is_unsigned = chain(error).any(|link| {
             link.is::<CredentialsError>()
                 || link.to_string().starts_with("failed to select an auth")
@@ -129,7 +133,7 @@ impl Kind {
     }
 
     /// `None` if the code alone does not show a temporary failure.
-    pub(crate) fn of_code(code: &str) -> Option<Self> {
+    pub(super) fn of_code(code: &str) -> Option<Self> {
         match code {
             // The SDK paces this as throttling, but the earlier send may yet commit.
             "TransactionInProgressException" => Some(Self::Unsettled),
@@ -143,7 +147,7 @@ impl Kind {
     }
 
     /// A cancellation's codes, the guard's first. `None` if only conditions and values are at fault.
-    pub(crate) fn of_reasons(codes: &[&str]) -> Option<Self> {
+    pub(super) fn of_reasons(codes: &[&str]) -> Option<Self> {
         let kinds = codes.iter().enumerate().filter_map(|(action, code)| match *code {
             "None" | CONDITION_FAILED | "ValidationError" => None,
             CONFLICT if action == 0 => Some(Self::Twin),

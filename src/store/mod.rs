@@ -6,7 +6,6 @@ pub(crate) mod failure;
 pub(crate) mod limits;
 pub(crate) mod record;
 pub(crate) mod records;
-
 pub(crate) mod wrapped;
 
 /// A DynamoDB item, or the key of one.

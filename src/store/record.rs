@@ -9,12 +9,12 @@ use aws_sdk_dynamodb::{
     primitives::Blob,
     types::AttributeValue::{self, B, Null, S},
 };
+use uuid::Uuid;
 
 use super::{
     Item,
     attributes::{Attribute, Date, Fields, Seconds, since_epoch},
 };
-use crate::steps::stored::StepId;
 use crate::{
     error::BoxError,
     identity::{actor::Actor, fingerprint::Fingerprint, key::Key, scope::Scope},
@@ -22,8 +22,10 @@ use crate::{
 
 /// All but the key and the TTL sit in this one map, so that in a shared table no name such as
 /// `status` can collide with the key of an index.
-pub(crate) const ATTRIBUTE: &str = "idempost";
-pub(crate) const FORMAT: u32 = 2;
+pub(super) const ATTRIBUTE: &str = "idempost";
+const FORMAT: u32 = 3;
+/// How the key of a step that owes an answer begins.
+pub(crate) const NEXT_PREFIX: &str = "next#";
 
 /// Tells one request's writes from any other's, even under one invocation id.
 pub(crate) type Nonce = [u8; 8];
@@ -72,7 +74,7 @@ pub(crate) enum Progress {
     Answered(Answered),
     /// This step owes the answer.
     Owed {
-        step: StepId,
+        token: Uuid,
         name: String,
     },
 }
@@ -131,11 +133,13 @@ impl Origin {
 
 impl Record {
     /// The item, less the table's key.
-    pub(crate) fn encode(&self, ttl: &str) -> Item {
+    pub(super) fn encode(&self, ttl: &str) -> Item {
         let fields = self.origin.encode().with_some("by", self.writer);
         let item = match &self.progress {
-            Progress::Owed { step, name } => {
-                let fields = fields.with("step", step.to_string()).with("stepName", name.clone());
+            Progress::Owed { token, name } => {
+                let fields = fields
+                    .with("step", format!("{NEXT_PREFIX}{token}"))
+                    .with("stepName", name.clone());
                 Fields::default().with(ATTRIBUTE, fields)
             }
             Progress::Answered(Answered { answer, retry_until, expires_at }) => {
@@ -151,7 +155,7 @@ impl Record {
     }
 
     /// Ignores what it does not know, the format's number included: formats only grow.
-    pub(crate) fn decode(
+    pub(super) fn decode(
         item: Item,
         scope: &Arc<Scope>,
         ttl: Option<&str>,
@@ -159,7 +163,10 @@ impl Record {
         let mut item = Fields(item);
         let mut fields: Fields = item.take(ATTRIBUTE)?;
         let progress = match fields.take_some::<String>("step")? {
-            Some(step) => Progress::Owed { step: step.parse()?, name: fields.take("stepName")? },
+            Some(step) => Progress::Owed {
+                token: step.trim_start_matches(NEXT_PREFIX).parse()?,
+                name: fields.take("stepName")?,
+            },
             None => Progress::Answered(Answered {
                 answer: StoredAnswer {
                     status: fields.take("status")?,

@@ -9,13 +9,13 @@ use std::{
 };
 
 use aws_sdk_dynamodb::types::{AttributeValue::S, Put, ReturnValuesOnConditionCheckFailure};
+use uuid::Uuid;
 
 use super::{
     Item,
     attributes::{Attribute, Seconds},
-    record::{ATTRIBUTE, Record},
+    record::{ATTRIBUTE, NEXT_PREFIX, Record},
 };
-use crate::steps::stored::StepId;
 use crate::{error::BoxError, identity::scope::Scope};
 
 /// A record's sort key, in a table that has one.
@@ -34,9 +34,14 @@ pub(crate) struct Records {
 
 impl Records {
     pub fn new(table: String) -> Self {
-        let (partition_key, ttl) = ("pk".into(), "expiresAt".into());
-        let has_been_read = Arc::default();
-        Self { table, partition_key, sort_key: None, ttl, in_items: false, has_been_read }
+        Self {
+            table,
+            partition_key: "pk".into(),
+            sort_key: None,
+            ttl: "expiresAt".into(),
+            in_items: false,
+            has_been_read: Arc::default(),
+        }
     }
 
     /// These records, each kept in its request's item in `table`.
@@ -96,15 +101,15 @@ impl Records {
         Ok(put.build()?)
     }
 
-    /// Replaces the record that waits for `step`.
-    pub fn advance(&self, record: &Record, step: StepId) -> Result<Put, BoxError> {
+    /// Replaces the record that waits for the step with this token.
+    pub fn advance(&self, record: &Record, token: Uuid) -> Result<Put, BoxError> {
         let put = Put::builder()
             .table_name(&self.table)
             .set_item(Some(self.item(record)))
             .condition_expression("#record.#step = :step")
             .expression_attribute_names("#record", ATTRIBUTE)
             .expression_attribute_names("#step", "step")
-            .expression_attribute_values(":step", S(step.to_string()));
+            .expression_attribute_values(":step", S(format!("{NEXT_PREFIX}{token}")));
         Ok(put.build()?)
     }
 

@@ -1,11 +1,11 @@
 //! Finds a temporary failure of DynamoDB inside whatever error the work returns.
 //!
-//! A wrong guess is safe either way: the work may always run again, and no error uses up a key.
+//! It never reads an error's message, which may hold a client's text.
 
 use std::time::SystemTime;
 
 use aws_sdk_dynamodb::{
-    error::{ConnectorError, ErrorMetadata, ProvideErrorMetadata, SdkError},
+    error::{ConnectorError, ProvideErrorMetadata, SdkError},
     operation::{
         batch_get_item::BatchGetItemError, get_item::GetItemError, query::QueryError,
         scan::ScanError, transact_get_items::TransactGetItemsError,
@@ -13,23 +13,16 @@ use aws_sdk_dynamodb::{
 };
 
 use super::failure::{Failure, Kind};
-use crate::{
-    error::{Error, UNAVAILABLE},
-    redact::chain,
-};
+use crate::{error::Error, redact::chain};
 
 type Link = dyn std::error::Error + 'static;
 
 const CANCELLED: &str = "TransactionCanceledException";
-/// How the SDK words a timeout, a broken reply and a bare 5xx.
-const NO_ANSWER: [&str; 3] = ["request has timed out", "response error", "unhandled error"];
 
 pub(crate) fn kind_of(error: &Link) -> Kind {
-    let typed = || chain(error).find_map(by_type);
-    let worded = || chain(error).find_map(|link| by_words(&link.to_string()));
-    match typed().or_else(worded).or_else(|| by_debug(error)) {
+    match chain(error).find_map(by_type).or_else(|| chain(error).find_map(by_shape)) {
         // The credentials may be a caller's, at another service. Our own calls judge the function's.
-        Some(Kind::Rejected) if !chain(error).any(|link| link.is::<Failure>()) => Kind::Throttled,
+        Some(Kind::Rejected) if !chain(error).any(|link| link.is::<Failure>()) => Kind::Unavailable,
         kind => kind.unwrap_or(Kind::Defect),
     }
 }
@@ -41,7 +34,7 @@ fn by_type(link: &Link) -> Option<Kind> {
     }
     match link.downcast_ref::<Error>() {
         Some(Error::Unavailable(cause)) => {
-            return Some(cause.downcast_ref::<Failure>().map_or(Kind::Throttled, |f| f.kind));
+            return Some(cause.downcast_ref::<Failure>().map_or(Kind::Unavailable, |f| f.kind));
         }
         Some(_) => return Some(Kind::Defect),
         None => {}
@@ -53,36 +46,31 @@ fn by_type(link: &Link) -> Option<Kind> {
         .or_else(|| call::<BatchGetItemError>(link))
         .or_else(|| call::<TransactGetItemsError>(link))
         .or_else(|| link.downcast_ref::<ConnectorError>().map(Kind::of_dispatch))
-        .or_else(|| Kind::of_code(link.downcast_ref::<ErrorMetadata>()?.code()?))
 }
 
-/// anyhow and `#[error(transparent)]` keep the words of the error that they wrap, and hide its type.
-fn by_words(words: &str) -> Option<Kind> {
-    match words.split([':', ' ']).next()? {
-        _ if words == UNAVAILABLE => Some(Kind::Throttled),
-        _ if NO_ANSWER.contains(&words) => Some(Kind::Unsettled),
-        code => by_code(code, words),
-    }
-}
-
-/// An enum that holds the SDK's error, but gives no `source`, still shows it here.
-fn by_debug(error: &Link) -> Option<Kind> {
-    let debug = format!("{error:?}");
-    if ["DispatchFailure {", "TimeoutError {", "ResponseError {"]
-        .iter()
-        .any(|name| debug.contains(name))
-    {
+/// anyhow, `#[error(transparent)]` and an enum with no `source` all hide the type of the error
+/// that they hold. Its structure still shows in `{:#?}`, one field to a line. A string cannot pass
+/// for that structure, since it is printed within one line, in quotes.
+fn by_shape(link: &Link) -> Option<Kind> {
+    let shape = format!("{link:#?}");
+    let lines: Vec<&str> = shape.lines().map(str::trim).collect();
+    let has = |line| lines.contains(&line);
+    if has("DispatchFailure {") || has("TimeoutError {") || has("ResponseError {") {
         return Some(Kind::Unsettled);
     }
-    let mut codes = debug.split("ErrorMetadata { code: Some(\"").skip(1);
-    codes.find_map(|rest| by_code(rest.split('"').next()?, &debug))
-}
-
-fn by_code(code: &str, whole: &str) -> Option<Kind> {
-    match code {
-        CANCELLED if whole.contains("ValidationError") => Some(Kind::Defect),
-        CANCELLED if whole.contains("TransactionConflict") => Some(Kind::Contended),
+    if has("Unavailable(") && link.to_string() == crate::error::UNAVAILABLE {
+        return Some(Kind::Unavailable);
+    }
+    let code = lines.windows(3).find_map(|lines| match lines {
+        ["ErrorMetadata {" | "meta: ErrorMetadata {", "code: Some(", code] => {
+            Some(code.trim_matches(['"', ',']))
+        }
+        _ => None,
+    });
+    match code? {
+        CANCELLED if has(r#""ValidationError","#) => Some(Kind::Defect),
+        CANCELLED if has(r#""TransactionConflict","#) => Some(Kind::Contended),
         CANCELLED => Some(Kind::Throttled),
-        _ => Kind::of_code(code),
+        code => Kind::of_code(code),
     }
 }

@@ -4,15 +4,19 @@ use std::{
     collections::HashMap,
     process::Command,
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use aws_sdk_dynamodb::{Client, types::AttributeValue};
+use aws_smithy_async::time::TimeSource;
 use uuid::Uuid;
 
 use super::{clock::Clock, process::lambda_command, proxy, wire::Wire};
 use crate::{
-    endpoint::idempotency::Idempotency, function::env::Env, local::engine, log::line::LogLine,
+    endpoint::idempotency::Idempotency,
+    function::{aws::Reach, env::Env},
+    local::engine,
+    log::line::LogLine,
     store::Item,
 };
 
@@ -67,7 +71,8 @@ impl TestDb {
         &self.wire
     }
 
-    /// Creates a table with these string keys (partition, then sort if any), and gives its unique name.
+    /// Creates a table with these keys (partition, then sort if any), and gives its unique name. A
+    /// key is a string, unless its name ends in `:N` for a number.
     pub async fn table(&self, keys: &[&str]) -> String {
         let name = format!("idempost-test-{}", Uuid::new_v4());
         if let Some(tables) = &self.to_remove {
@@ -80,6 +85,13 @@ impl TestDb {
         name
     }
 
+    /// Adds a global index to a table, with keys as [`table`](Self::table) takes them, and every attribute.
+    pub async fn index(&self, table: &str, name: &str, keys: &[&str]) {
+        if let Err(error) = engine::create_index(&self.direct, table, name, keys).await {
+            panic!("cannot create an index at {}: {error:?}", self.url);
+        }
+    }
+
     /// An [`Idempotency`] with a new record table, whose log lines the test harness captures.
     pub async fn idempotency(&self) -> Idempotency {
         let idempotency = Idempotency::new(self.client(), self.table(&["pk"]).await);
@@ -90,8 +102,8 @@ impl TestDb {
     pub fn env(&self, variables: &[(&str, &str)]) -> Env {
         let variables: HashMap<String, String> =
             variables.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-        let mut env: Env =
-            Env::new(self.client(), Box::new(move |name| variables.get(name).cloned()));
+        let mut env = Env::new(self.client(), move |name| variables.get(name).cloned());
+        env.reach = Reach::Emulators(Some(engine::connector()));
         env.sink = Some(Arc::new(|line: &LogLine| println!("{}", line.to_emf())));
         env
     }
@@ -102,10 +114,15 @@ impl TestDb {
         lambda_command(program, &proxy::listen(self.wire.clone(), &self.url).await)
     }
 
-    /// Moves on the clock of [`client`](Self::client), by which records expire, holds lapse and
-    /// steps park. Deadlines and pauses stay in real time.
+    /// Moves on the clock of [`client`](Self::client), by which records expire, holds lapse, timers
+    /// come due and steps park. Deadlines and pauses stay in real time.
     pub fn advance(&self, by: Duration) {
         self.clock.advance(by);
+    }
+
+    /// The time by that clock.
+    pub fn now(&self) -> SystemTime {
+        self.clock.now()
     }
 
     /// Writes an item, past any faults.

@@ -1,12 +1,10 @@
 //! Lambda's events for each trigger, and a way to give them to a [`Function`].
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
-use lambda_http::Context;
 use serde_json::{Value, json, value::to_raw_value};
-use uuid::Uuid;
 
-use crate::{error::BoxError, function::Function};
+use crate::{error::BoxError, function::Function, local::stand_in::context};
 
 /// Invokes `function` in this process, with `within` until the deadline.
 pub async fn invoke(
@@ -14,10 +12,7 @@ pub async fn invoke(
     event: &Value,
     within: Duration,
 ) -> Result<Value, BoxError> {
-    let mut context = Context::default();
-    context.request_id = Uuid::new_v4().to_string();
-    context.deadline = (SystemTime::now() + within).duration_since(UNIX_EPOCH)?.as_millis() as u64;
-    Ok(serde_json::from_str(function.invoke(&to_raw_value(event)?, context).await?.get())?)
+    Ok(serde_json::from_str(function.invoke(&to_raw_value(event)?, context(within)).await?.get())?)
 }
 
 /// The ids that a partial batch response sends back.
@@ -78,5 +73,5 @@ pub fn change(table: &str, sequence_number: u64, item: Value) -> Value {
 
 /// The event that makes the finisher tick.
 pub fn schedule() -> Value {
-    json!({"source": "aws.events", "detail-type": "Scheduled Event", "detail": {}})
+    json!({"idempost": "tick"})
 }

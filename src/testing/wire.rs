@@ -127,7 +127,7 @@ impl Wire {
     /// Names a table's key attributes, so that two puts of one item are seen to conflict.
     /// [`TestDb::table`](super::TestDb::table) does this.
     pub fn know_table(&self, table: &str, keys: &[&str]) {
-        let keys = keys.iter().map(ToString::to_string).collect();
+        let keys = keys.iter().map(|key| key.trim_end_matches(":N").to_owned()).collect();
         self.0.conflicts.keys.lock().unwrap().insert(table.into(), keys);
     }
 

@@ -1,9 +1,6 @@
-//! What the work, and a step, are given.
+//! What the work is given.
 
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{sync::Arc, time::SystemTime};
 
 use aws_sdk_dynamodb::types::AttributeValue;
 use uuid::Uuid;
@@ -24,6 +21,10 @@ pub struct Reader {
 }
 
 impl Reader {
+    pub(crate) fn new(dynamo: &Dynamo, budget: &Arc<Budget>, actor: &Actor) -> Self {
+        Self { dynamo: dynamo.clone(), budget: budget.clone(), actor: actor.clone() }
+    }
+
     /// The caller.
     pub fn actor(&self) -> &Actor {
         &self.actor
@@ -58,7 +59,7 @@ impl Attempt {
     /// The key, as it is stored: a UUID is in lower case with hyphens, however it was sent. Two
     /// actors may send the same one.
     pub fn key(&self) -> Key {
-        self.scope.key
+        self.scope.key.clone()
     }
 
     /// The partition key of the item that a [`one_write`](crate::Operation::one_write) operation adds.
@@ -69,52 +70,6 @@ impl Attempt {
     /// When the request began, to the second: the record's creation time.
     pub fn now(&self) -> SystemTime {
         self.now
-    }
-
-    /// See [`Reader::get`].
-    pub async fn get<const N: usize>(
-        &self,
-        table: &str,
-        key: [(&str, AttributeValue); N],
-    ) -> Result<Option<Item>, Error> {
-        self.reader.get(table, key).await
-    }
-}
-
-/// What a [`Step`](crate::Step)'s code is given.
-#[derive(Clone, Debug)]
-pub struct Run {
-    pub(crate) reader: Reader,
-    pub(crate) token: Uuid,
-    pub(crate) is_first: bool,
-    pub(crate) since_first: Duration,
-}
-
-impl Run {
-    /// The same in every run of this step, and different for any other. Give it to the provider
-    /// as its idempotency key.
-    pub fn token(&self) -> Uuid {
-        self.token
-    }
-
-    /// Whether no earlier run can have reached the outside. At most one run of a step is told so.
-    pub fn is_first(&self) -> bool {
-        self.is_first
-    }
-
-    /// How long ago the first run began, or the first since an operator resumed the step.
-    pub fn since_first(&self) -> Duration {
-        self.since_first
-    }
-
-    /// How long until this run is dropped.
-    pub fn time_left(&self) -> Duration {
-        self.reader.budget.left()
-    }
-
-    /// The caller whose request left the step.
-    pub fn actor(&self) -> &Actor {
-        self.reader.actor()
     }
 
     /// See [`Reader::get`].

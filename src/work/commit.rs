@@ -1,9 +1,13 @@
 //! What the work wants written and answered.
 
-use aws_sdk_dynamodb::types::{ConditionCheck, Delete, Put, TransactWriteItem, Update};
-use serde::Serialize;
+use std::{
+    fmt,
+    time::{Duration, SystemTime},
+};
 
-use crate::steps::step::{NewStep, Step};
+use aws_sdk_dynamodb::types::{ConditionCheck, Delete, Put, TransactWriteItem, Update};
+use uuid::Uuid;
+
 use crate::{Response, error::BoxError, store::record::StoredAnswer};
 
 /// The writes to commit, with the answer to store beside them or the step that will give it.
@@ -38,21 +42,28 @@ pub(crate) enum IfFailed<A> {
     RunAgain,
 }
 
+/// A step in a commit that has not landed yet.
+pub(crate) struct NewStep {
+    pub name: &'static str,
+    pub token: Uuid,
+    /// JSON, or why the input cannot be stored.
+    pub input: Result<String, String>,
+    pub run_for: Duration,
+    /// Set for a timer.
+    pub due_at: Option<SystemTime>,
+}
+
+/// Inputs are never logged.
+impl fmt::Debug for NewStep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Step").field(&self.name).finish()
+    }
+}
+
 impl<A> Commit<A> {
     /// Answers with `answer`, if all the writes added afterwards succeed.
     pub fn new(answer: A) -> Self {
         Self::of(Then::Answer(answer))
-    }
-
-    /// Gives no answer yet. Once this has committed, `step` runs, and its commit answers.
-    pub fn next<I: Serialize>(step: &Step<I, A>, input: &I) -> Self {
-        Self::of(Then::Step(NewStep::new(step, input)))
-    }
-
-    /// Leaves a background step, which the finisher runs once this has committed.
-    pub fn later<I: Serialize>(mut self, step: &Step<I, ()>, input: &I) -> Self {
-        self.later.push(NewStep::new(step, input));
-        self
     }
 
     /// Adds a write that is expected to succeed. If its condition fails, that is a defect.
@@ -73,7 +84,7 @@ impl<A> Commit<A> {
         self.push(write.into(), IfFailed::RunAgain)
     }
 
-    fn of(then: Then<A>) -> Self {
+    pub(crate) fn of(then: Then<A>) -> Self {
         Self { then, writes: Vec::new(), if_failed: Vec::new(), later: Vec::new() }
     }
 
@@ -83,7 +94,19 @@ impl<A> Commit<A> {
         self
     }
 
-    /// The refusals too, so that one that cannot be stored is found now, and not on the day that
+    /// Every commit that could be sent in this one's place.
+    pub(crate) fn refusals(&self) -> Vec<&Self> {
+        let mut all = Vec::new();
+        for if_failed in &self.if_failed {
+            if let IfFailed::Refuse(refusal) = if_failed {
+                all.push(&**refusal);
+                all.extend(refusal.refusals());
+            }
+        }
+        all
+    }
+
+    /// Puts each answer into its stored form. That includes the refusals, so that one that cannot be stored is found now, and not on the day that
     /// stock runs out.
     pub(crate) fn into_plan(
         self,

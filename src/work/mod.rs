@@ -2,3 +2,6 @@
 
 pub(crate) mod attempt;
 pub(crate) mod commit;
+pub(crate) mod failed;
+pub(crate) mod json;
+pub(crate) mod setback;

@@ -162,23 +162,25 @@ async fn a_fifo_group_keeps_its_order_and_stops_at_its_first_failure() {
 }
 
 #[tokio::test]
-async fn a_stream_keeps_its_order_and_skips_idemposts_own_records() {
+async fn a_stream_keeps_each_items_order_and_skips_idemposts_own_records() {
     let consumer = Consumer::start().await;
     let own = format!("idempost#{}", "0".repeat(64));
-    let changes = ["a", &own, "b", "fail", "c"]
+    let changes = ["a", &own, "fail", "b", "fail"]
         .into_iter()
         .zip(1..)
         .map(|(pk, at)| change("t", at, json!({"pk": {"S": pk}})));
     for _ in 0..2 {
-        assert_eq!(consumer.take(changes.clone()).await, "4 5");
+        assert_eq!(consumer.take(changes.clone()).await, "3 5");
     }
-    assert_eq!(*consumer.ran.lock().unwrap(), ["a", "b", "fail", "fail"]);
+    let mut ran = consumer.ran.lock().unwrap().clone();
+    ran.sort();
+    assert_eq!(ran, ["a", "b", "fail", "fail"]);
 }
 
 #[tokio::test]
 async fn a_messages_record_outlives_a_queue_and_its_dead_letter_queue() {
     let consumer = Consumer::start().await;
-    for (days, items) in [(0, 1), (29, 1), (2, 2)] {
+    for (days, items) in [(0, 1), (34, 1), (2, 2)] {
         consumer.shop.db.advance(Duration::from_hours(24 * days));
         consumer.take([message(1, "\"a\"")]).await;
         assert_eq!(consumer.shop.orders().await.len(), items);

@@ -24,7 +24,7 @@ use crate::{
 /// Nothing listens here, so a server that took its endpoint or proxy from the environment would fail.
 const NOWHERE: &str = "http://127.0.0.1:9";
 
-fn idempost(folder: &Path, arguments: &[&str]) -> Command {
+pub fn idempost(folder: &Path, arguments: &[&str]) -> Command {
     let mut command =
         lambda::command(env!("CARGO_BIN_EXE_idempost"), NOWHERE, "not-used", "not-used");
     command.current_dir(folder).args(arguments);
@@ -32,7 +32,7 @@ fn idempost(folder: &Path, arguments: &[&str]) -> Command {
 }
 
 /// The exit code, and all that was printed.
-fn finish(command: &mut Command) -> (i32, String) {
+pub fn finish(command: &mut Command) -> (i32, String) {
     let output = command.output().unwrap();
     (
         output.status.code().unwrap(),
@@ -170,6 +170,48 @@ async fn a_data_file_of_the_first_release_still_replays() {
     assert_eq!(order.send().await.unwrap().item.unwrap()["quantity"], n(2));
 }
 
+#[tokio::test]
+async fn an_event_is_taken_only_from_this_machine() {
+    let folder = TempDir::new().unwrap();
+    let server = Server::start(folder.path(), &[]);
+    let order = idempost::testing::events::post("/orders", "alice", key(), A).to_string();
+    for (header, value, event, status) in [
+        ("accept", "*/*", &*order, 200),
+        ("origin", "https://elsewhere.example", &order, 403),
+        ("host", "elsewhere.example", &order, 403),
+        ("accept", "*/*", "{not json", 400),
+        ("accept", "*/*", r#"{"hello":1}"#, 502),
+    ] {
+        let request = hyper::Request::post(format!("{}/_event", server.url)).header(header, value);
+        let request = request.body(Full::new(Bytes::from(event.to_owned()))).unwrap();
+        let client = legacy::Client::builder(TokioExecutor::new()).build_http();
+        let response = client.request(request).await.unwrap();
+        assert_eq!(response.status(), status, "{header}: {value}");
+        let body = response.collect().await.unwrap().to_bytes();
+        assert_eq!(
+            serde_json::from_slice::<Value>(&body).unwrap()["statusCode"] == 201,
+            status == 200
+        );
+    }
+}
+
+#[tokio::test]
+async fn clients_that_stall_are_hung_up_on() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let folder = TempDir::new().unwrap();
+    let server = Server::start(folder.path(), &[]);
+    let starts = ["", "POST /orders HT", "POST /orders HTTP/1.1\r\ncontent-length: 9\r\n\r\n{"];
+    let stall = async |start: &str| {
+        let address = server.url.trim_start_matches("http://");
+        let mut stream = tokio::net::TcpStream::connect(address).await.unwrap();
+        stream.write_all(start.as_bytes()).await.unwrap();
+        let _ = stream.read_to_end(&mut Vec::new()).await;
+    };
+    let stalled = join_all(starts.map(stall));
+    tokio::time::timeout(std::time::Duration::from_secs(40), stalled).await.unwrap();
+    assert_created(&server.order("Bearer alice", key(), A).await);
+}
+
 #[test]
 fn a_server_that_cannot_start_names_the_cause() {
     let folder = TempDir::new().unwrap();
@@ -229,7 +271,13 @@ async fn inspect_tells_found_absent_and_failed_apart_and_changes_nothing() {
         (&line["requestId"], &json(&created)["createdAt"])
     );
     assert_eq!(inspect("jwt:local#bob", &[]).0, 1);
-    assert_eq!(inspect(actor, &["--operation", "other"]).0, 1);
+    let (code, text) = inspect(actor, &["--operation", "other"]);
+    assert!(code == 1 && text.contains(r#"Only the operation "other""#), "{text}");
+    let (code, text) = finish(&mut idempost(folder.path(), &["steps"]));
+    assert_eq!(
+        (code, &*text),
+        (2, "idempost: this data file has no table StepsTable, so it holds no steps.\n")
+    );
     assert_eq!(inspect("alice", &[]).0, 2);
     assert!(files() == before);
 }
@@ -343,7 +391,7 @@ async fn inspect_answers_while_the_server_is_writing() {
 #[tokio::test(flavor = "multi_thread")]
 async fn an_operator_finds_and_resumes_parked_steps_in_a_table() {
     let (till, key) = (Till::open(5).await, "-a key\u{1b}[2J");
-    till.provider.lock().unwrap().is_down = true;
+    till.provider.books().is_down = true;
     let config = till
         .shop
         .db
@@ -385,9 +433,9 @@ async fn an_operator_finds_and_resumes_parked_steps_in_a_table() {
         "--steps-table",
         &till.steps_table,
     ];
-    for (code, text) in
-        [run(&inspect, &till.shop.records_table), run(&["steps"], &till.steps_table)]
-    {
+    let its_step = parked().into_iter().find(|step| step["key"] == key).unwrap();
+    let show = ["show", its_step["token"].as_str().unwrap()];
+    for (code, text) in [run(&inspect, &till.shop.records_table), run(&show, &till.steps_table)] {
         assert!(
             code == 0
                 && text.contains("charge")
@@ -395,7 +443,10 @@ async fn an_operator_finds_and_resumes_parked_steps_in_a_table() {
                 && text.contains(&format!("{key:?}")),
             "{text}"
         );
-        assert!(!text.contains("987654") && !text.contains('\u{1b}'));
+        assert!(!text.contains('\u{1b}'));
+    }
+    for listing in [&["steps"][..], &["steps", "--list"], &["steps", "--json"]] {
+        assert!(!run(listing, &till.steps_table).1.contains("987654"));
     }
     let token = parked()[0]["token"].as_str().unwrap().to_owned();
     assert_eq!([(); 2].map(|()| run(&["resume", &token], &till.steps_table).0), [0, 1]);
@@ -403,7 +454,7 @@ async fn an_operator_finds_and_resumes_parked_steps_in_a_table() {
     assert_eq!((run(&["resume", "--all"], &till.steps_table).0, parked().len()), (0, 0));
     assert_eq!(run(&["steps"], "idempost-test-missing").0, 2);
 
-    till.provider.lock().unwrap().is_down = false;
+    till.provider.books().is_down = false;
     assert_eq!(till.idempotency().finish_steps(soon()).await.unwrap().finished_steps, 2);
 }
 
@@ -414,7 +465,8 @@ async fn a_data_file_with_unfinished_steps_is_listed_resumed_and_finished() {
     let file = folder.path().join("idempost.db");
     std::fs::copy("tests/data/format-2.db", &file).unwrap();
     let run = |arguments: &[&str]| finish(&mut idempost(folder.path(), arguments));
-    let steps: Vec<Value> = serde_json::from_str(&run(&["steps", "--json"]).1).unwrap();
+    let mut steps: Vec<Value> = serde_json::from_str(&run(&["steps", "--json"]).1).unwrap();
+    steps.sort_by_key(|step| step["leftAt"].to_string());
     assert_eq!(
         Vec::from_iter(
             steps.iter().map(|step| (step["step"].as_str().unwrap(), step["owesAnswer"] == true))

@@ -101,7 +101,7 @@ async fn an_unknown_event_gets_an_error_and_a_line_that_says_why() {
         (json!({"hello": "world"}).to_string(), "not from API Gateway"),
         ("7".into(), "not from API Gateway"),
         ("{not json".into(), "not JSON"),
-        (json!({"Records": [{"eventSource": "aws:s3"}]}).to_string(), "neither SQS"),
+        (json!({"Records": [{"eventSource": "aws:s3"}]}).to_string(), "no event handler"),
         (events::batch([events::message(1, "")]).to_string(), "no queue handler"),
         (
             events::batch([events::change("t", 1, json!({"pk": {"S": "a"}}))]).to_string(),
@@ -267,4 +267,31 @@ async fn a_compressed_body_is_refused_by_the_name_of_its_encoding() {
         let detail = assert_problem(&shop.instance().handle(request).await, 400, "invalid_request");
         assert!(detail.contains(&format!("encoded with {named}")), "{detail}");
     }
+}
+
+#[tokio::test]
+async fn a_route_is_found_behind_a_stage_or_a_base_path() {
+    let shop = Shop::open().await;
+    let echo = async |request| response(200, idempost::route_path(&request));
+    let function = Function::new(&shop.idempotency()).http(echo);
+    for (route, path, parameters, expected) in [
+        ("ANY /{proxy+}", "/shop/orders/7", json!({"proxy": "orders/7"}), "/orders/7"),
+        ("GET /orders/{id}", "/shop/orders/a%2Db", json!({"id": "a-b"}), "/orders/a-b"),
+        ("POST /orders", "/shop/orders", json!({}), "/orders"),
+        ("$default", "/live/orders", json!({}), "/orders"),
+        ("$default", "/lively/orders", json!({}), "/lively/orders"),
+    ] {
+        let mut event = order_event(key(), 1);
+        event["rawPath"] = path.into();
+        event["pathParameters"] = parameters;
+        event["requestContext"]["routeKey"] = route.into();
+        event["requestContext"]["stage"] = "live".into();
+        assert_eq!(events::invoke(&function, &event, TIMEOUT).await.unwrap()["body"], expected);
+    }
+    let mut event = rest_event();
+    event["path"] = "/shop/orders".into();
+    event["pathParameters"] = json!({"proxy": "orders"});
+    event["requestContext"]["resourcePath"] = "/{proxy+}".into();
+    let orders = Process::start(&mut shop.binary().await).await;
+    assert_eq!(orders.invoke(&event, TIMEOUT).await.unwrap()["statusCode"], 201);
 }

@@ -20,7 +20,7 @@ fn imports_run_one_way_and_the_protocol_knows_no_http() {
         for source in sources(&Path::new("src").join(module)) {
             assert!(!source.contains("#[path"));
             assert!(
-                !["identity", "store", "pacing", "protocol"].contains(module)
+                !["identity", "store", "pacing", "protocol", "steps"].contains(module)
                     || !source.contains("lambda_http"),
                 "{module}"
             );

@@ -60,7 +60,7 @@ async fn an_order_and_its_record_are_written_as_in_format_1_with_the_writer_adde
     let (id, mut written) = (created["orderId"].as_str().unwrap(), shop.records().await);
     let Some(M(fields)) = written[0].get_mut("idempost") else { panic!() };
     assert_eq!(fields.remove("by").unwrap().as_b().unwrap().as_ref().len(), 8);
-    assert_eq!(fields.insert("format".into(), n(1)), Some(n(2)));
+    assert_eq!(fields.insert("format".into(), n(1)), Some(n(3)));
     assert_eq!(written, [record(id, shop.last_line()["requestId"].as_str().unwrap())]);
     let order = item([
         ("pk", s(id)),
@@ -79,7 +79,7 @@ async fn format_1_replays_and_so_does_a_later_format_that_adds_to_it() {
     let mut later = record("o-1", "r-1");
     later.insert("new".into(), s("x"));
     let Some(M(fields)) = later.get_mut("idempost") else { panic!() };
-    fields.extend(item([("format", n(3)), ("new", s("x"))]));
+    fields.extend(item([("format", n(4)), ("new", s("x"))]));
     for stored in [record("o-1", "r-1"), later] {
         shop.db.put(&shop.records_table, stored).await;
         let replay = shop.instance_at(at(NOW + 60)).handle(post("/orders", "alice", KEY, B)).await;
@@ -199,7 +199,7 @@ async fn the_further_hashes_are_pinned() {
 }
 
 #[tokio::test]
-async fn an_unfinished_record_and_its_step_are_written_in_format_2() {
+async fn an_unfinished_record_and_its_step_are_written_as_in_format_2() {
     let till = crate::steps::Till::open(1).await;
     let config =
         till.shop.db.client().config().to_builder().time_source(StaticTimeSource::new(at(NOW)));
@@ -219,7 +219,7 @@ async fn an_unfinished_record_and_its_step_are_written_in_format_2() {
     assert!((NOW * 1000..=NOW * 1000 + 10_000).contains(&until.as_n().unwrap().parse().unwrap()));
     let Some(M(mut request)) = expected.remove("idempost") else { panic!() };
     request.retain(|name, _| !["retryUntil", "status", "headers", "body"].contains(&&**name));
-    request.insert("format".into(), n(2));
+    request.insert("format".into(), n(3));
     let state = item([
         ("version", n(1)),
         ("runs", n(1)),
@@ -246,4 +246,49 @@ async fn an_unfinished_record_and_its_step_are_written_in_format_2() {
         till.shop.records().await,
         [item([("pk", expected["pk"].clone()), ("idempost", M(request))])]
     );
+}
+
+#[tokio::test]
+async fn what_format_3_adds_to_a_step_and_a_timer_are_pinned() {
+    use aws_sdk_dynamodb::types::AttributeValue::Bool;
+    use idempost::{Run, Setback, Step};
+    const SEND: Step<u32, ()> = Step::new("send");
+    let till = crate::steps::Till::open(0).await;
+    let send = async |_, run: Run| {
+        run.once(async || Ok("sent".to_owned())).await?;
+        Err::<Commit<()>, _>(Setback::retry_after(std::time::Duration::from_secs(60), "x").into())
+    };
+    let config =
+        till.shop.db.client().config().to_builder().time_source(StaticTimeSource::new(at(NOW)));
+    let idempotency = till.shop.idempotency_on(Client::from_conf(config.build()));
+    let idempotency = till.with_steps(idempotency).step(&SEND, send);
+    let work = async |(), _| {
+        Ok(Commit::new(response(202, ())).later(&SEND, &1).later_at(&SEND, &1, at(NOW + 900)))
+    };
+    idempotency.operation("any").run(call(KEY), Ok(()), work).await;
+
+    let mut timer = till.shop.db.items(&till.timers_table).await.remove(0);
+    let sort_key = timer.remove("sk").unwrap();
+    let token = sort_key.as_s().unwrap().strip_prefix("001798884900000#").unwrap();
+    assert_eq!(timer["pk"], s(token.parse::<uuid::Uuid>().unwrap().as_bytes()[0] % 8));
+    let mut step = till.steps().await.remove(0);
+    step.extend(item([("pk", timer["pk"].clone()), ("leftAt", n((NOW + 900) * 1000))]));
+    let Some(M(state)) = step.get_mut("state") else { panic!() };
+    state.insert("dueAt".into(), n((NOW + 900) * 1000));
+    assert_eq!(timer, step);
+
+    idempotency.finish_steps(soon()).await.unwrap();
+    let step = till.steps().await.remove(0);
+    let state = item([
+        ("version", n(2)),
+        ("runs", n(1)),
+        ("failures", n(1)),
+        ("heldUntil", n(0)),
+        ("dueAt", n((NOW + 60) * 1000)),
+        ("notBefore", n((NOW + 60) * 1000)),
+        ("parksAt", n((NOW + 7200) * 1000)),
+        ("lastFailure", s("step `send` failed: it must wait 60s: x")),
+        ("usesOnce", Bool(true)),
+    ]);
+    assert_eq!((&step["value"], &step["state"]), (&s("\"sent\""), &M(state)));
 }

@@ -1,7 +1,6 @@
 //! template.yaml, held against what the code really does.
 
 use std::{
-    cell::RefCell,
     collections::BTreeSet,
     sync::{Arc, Mutex},
 };
@@ -36,16 +35,18 @@ fn list(value: &Value) -> Vec<Value> {
 #[tokio::test]
 async fn it_declares_the_variables_that_the_function_reads_with_usable_defaults() {
     let declared = properties("OrdersFunction")["Environment"]["Variables"].take();
-    let read = RefCell::new(BTreeSet::new());
-    let variable = |name: &str| {
-        read.borrow_mut().insert(name.to_owned());
-        let value = declared.get(name)?;
+    let read = Arc::new(Mutex::new(BTreeSet::new()));
+    let (noted, values) = (read.clone(), declared.clone());
+    let variable = move |name: &str| {
+        noted.lock().unwrap().insert(name.to_owned());
+        let value = values.get(name)?;
         let value = value.get("!Ref").or(value.get("!Sub")).unwrap_or(value);
         let default = template()["Parameters"][value.as_str()?].get("Default").cloned();
         Some(default.as_ref().unwrap_or(value).to_string().replace('"', ""))
     };
-    assert_eq!(idempost::orders::settings(TestDb::start().client(), variable).err(), None);
-    let mut read = read.into_inner();
+    let env = idempost::Env::new(TestDb::start().client(), variable);
+    assert!(idempost::orders::function(env).await.is_ok());
+    let mut read = read.lock().unwrap().clone();
     // The client reads this one, and `sam local` would drop it if it were not declared.
     read.insert("AWS_ENDPOINT_URL_DYNAMODB".into());
     assert_eq!(read, declared.as_object().unwrap().keys().cloned().collect());

@@ -118,10 +118,44 @@ async fn a_slow_transaction_is_not_crowded_by_the_sends_that_conflict_with_it() 
 #[tokio::test]
 async fn credentials_that_the_work_finds_expired_are_not_taken_for_the_functions() {
     let shop = Shop::open().await;
-    let work = async |(), _| Err::<Commit, _>("ExpiredTokenException: the caller's token".into());
+    let theirs = Wire::new(engine::connector());
+    theirs.inject(|_| Some(Before(Error(400, "ExpiredTokenException"))));
+    let theirs = engine::client(shop.db.url(), theirs);
+    let work = async |(), _| {
+        theirs.get_item().table_name("any").key("pk", s("a")).send().await?;
+        Ok(Commit::new(response(201, ())))
+    };
     let call = call(key()).within(Duration::from_secs(1));
     let answer = shop.idempotency().operation("test").run(call, Ok(()), work).await;
     assert!(!assert_problem(&answer, 503, "retry_with_same_key").contains("credentials"));
+}
+
+#[tokio::test]
+async fn a_clients_text_never_decides_what_kind_of_error_it_is() {
+    let shop = Shop::open().await;
+    let unavailable = idempost::Error::Unavailable("x".into()).to_string();
+    let skus = [
+        "TransactionConflictException",
+        "request has timed out",
+        "\nDispatchFailure {\n",
+        "\nErrorMetadata {\ncode: Some(\n\"ThrottlingException\",\n",
+        &unavailable,
+    ];
+    let wraps: [fn(&str) -> BoxError; 3] = [
+        |sku| format!("{sku} is unknown").into(),
+        |sku| anyhow::anyhow!("{sku}").into(),
+        |sku| anyhow::anyhow!("unknown").context(sku.to_owned()).into(),
+    ];
+    for (sku, wrap) in skus.into_iter().flat_map(|sku| wraps.map(|wrap| (sku, wrap))) {
+        let work = async |(), _| Err::<Commit, _>(wrap(sku));
+        let answer = shop.idempotency().operation("test").run(call(key()), Ok(()), work).await;
+        assert_problem(&answer, 500, "internal_error");
+        assert_eq!(shop.last_line()["attempts"], 1, "{sku}");
+    }
+    let own = || anyhow::Error::from(idempost::Error::Unavailable("x".into()));
+    let work = async |(), _| Err::<Commit, _>(own().into());
+    let call = call(key()).within(Duration::from_secs(1));
+    assert_eq!(shop.idempotency().operation("test").run(call, Ok(()), work).await.status(), 503);
 }
 
 /// A DynamoDB whose clock is an hour ahead, and which quotes the request that it refuses.

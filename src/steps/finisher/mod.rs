@@ -1,161 +1,244 @@
 //! Runs the steps that no request will: those just left, and on each tick whatever is due.
+//!
+//! Each tick may land on a new process, so all that outlasts one is stored with the steps.
 
-use std::{sync::Arc, time::SystemTime};
+mod backlog;
+mod throttle;
 
-use futures_util::{StreamExt, future::join_all, stream};
-use tokio::time::Instant;
+use std::{sync::Arc, time::Duration};
 
-use super::{
-    lease::{self, Role, StepStatus},
-    stored::StepId,
+use futures_util::{
+    StreamExt,
+    future::join_all,
+    stream::{self, FuturesUnordered},
 };
-use crate::protocol::{runner::Runner, settings::Settings};
+use tokio::time::{Instant, sleep, timeout};
+
+use self::{
+    backlog::{Backlog, Due, Fate, Report, Suspects},
+    throttle::{Signal, has_time},
+};
+use super::{
+    Steps,
+    lease::Role,
+    runner::{Ended, Runner, Taken},
+    scan::Scan,
+    stored::{StepId, StoredStep, Summary},
+    verdict::Next,
+};
 use crate::{
     error::Error,
-    log::{
-        entry::intern,
-        line::{Outcome, Tick},
-    },
+    log::line::{Outcome, Tick},
     pacing::budget::Budget,
     redact::causes,
-    store::failure::Failure,
+    store::{Item, failure::Failure, random},
 };
 
-const AT_ONCE: usize = 32;
 pub(crate) const FINISHER: &str = "finisher";
+const READS_AT_ONCE: usize = 32;
 
 pub(crate) struct Finisher<'a> {
-    pub settings: &'a Settings,
-    pub budget: Budget,
-    pub request_id: &'a str,
+    steps: Steps<'a>,
+    request_id: &'a str,
+    budget: Budget,
+    /// How long it has in all.
+    length: Duration,
 }
 
-/// All that a tick keeps of a step, so that its memory does not grow with their inputs.
-struct Listed {
-    id: StepId,
-    name: &'static str,
-    status: StepStatus,
-    left_at: SystemTime,
-    due_at: SystemTime,
+/// A tick's reading of the steps table.
+struct Listing<'a> {
+    scan: Scan<'a>,
+    pages: usize,
+    /// Why some steps were not seen.
+    failure: Option<Failure>,
+    /// What is wrong with one of the items that cannot be read.
+    unreadable: Option<String>,
 }
 
-impl Finisher<'_> {
+impl<'a> Finisher<'a> {
+    pub fn new(steps: Steps<'a>, request_id: &'a str, time: Duration) -> Self {
+        let mut budget = Budget::of(time);
+        budget.turns = Some(Arc::default());
+        Self { steps, request_id, length: budget.left(), budget }
+    }
+
     pub async fn tick(&self) -> Result<Tick, Error> {
-        let mut entry = self.settings.log.entry(FINISHER, self.request_id, self.budget.started);
-        let (mut listed, unreadable) = match self.list().await {
-            Ok(listing) => listing,
+        let mut entry =
+            self.steps.settings.log.entry(FINISHER, self.request_id, self.budget.started);
+        match self.run_all().await {
+            Ok((tick, unreadable)) => {
+                entry.tick = Some(tick);
+                entry.cause = unreadable;
+                entry.end(Outcome::Tick);
+                Ok(tick)
+            }
             Err(failure) => {
                 let error = Error::from(failure);
-                entry.fail(&error);
-                return Err(error);
+                entry.fail(Outcome::of(&error), &error);
+                Err(error)
+            }
+        }
+    }
+
+    /// Runs steps that the stream has announced. What fails, or gets no turn, is left for a tick.
+    pub async fn run_new(&self, ids: Vec<StepId>) {
+        let Ok(table) = self.steps.table() else { return };
+        let read = |id| async move { self.budget.renewed().persist(|| table.get(id)).await };
+        let mut reads = stream::iter(ids).map(read).buffer_unordered(READS_AT_ONCE);
+        let mut backlog = Backlog::new(self.steps.registry, self.length);
+        while let Some(step) = reads.next().await {
+            match step {
+                Ok(Some(step)) => {
+                    backlog.add(
+                        step.summary(),
+                        Some(step.into()),
+                        self.steps.now(),
+                        self.elapsed(),
+                    );
+                }
+                Ok(None) => {}
+                Err(failure) => self.log(failure.context("cannot read a new step")),
+            }
+        }
+        self.run_lanes(&mut backlog, None).await;
+    }
+
+    /// Gives the tick's report, and what is wrong with an unreadable item if there is one.
+    async fn run_all(&self) -> Result<(Tick, Option<String>), Failure> {
+        let scan =
+            Scan::new(self.steps.table()?, Summary::ATTRIBUTES, Some(self.budget.give_up_at));
+        let mut listing = Listing { scan, pages: 0, failure: None, unreadable: None };
+        let mut backlog = Backlog::new(self.steps.registry, self.length);
+        let woken = self.steps.wake_timers(&Budget::of(self.length / 3)).await;
+
+        // The listing has a head start, so that the most urgent steps are known before any is run.
+        let head_start = async {
+            while let Some(page) = listing.scan.next().await {
+                self.add(page, &mut listing, &mut backlog);
             }
         };
-        // The longest due go first, so that steps that keep failing or hanging starve no other.
-        listed.sort_by_key(|step| (step.name, step.status != StepStatus::Due, step.due_at));
-        // Each name has its own runs at once, so that a silent provider holds up no other.
-        let of_each_name = listed.chunk_by(|one, other| one.name == other.name);
-        let left = join_all(of_each_name.map(|steps| self.run_due(steps))).await.concat();
+        let _ = timeout(self.length / 10, head_start).await;
+        self.run_suspects(&mut backlog, Suspects::Overdue).await;
+        self.run_lanes(&mut backlog, Some(&mut listing)).await;
+        self.run_suspects(&mut backlog, Suspects::All).await;
 
-        let oldest = left.iter().map(|step| step.left_at).min();
-        let age = oldest.and_then(|oldest| self.settings.dynamo.now().duration_since(oldest).ok());
-        let tick = Tick {
-            finished_steps: listed.len() - left.len(),
-            unfinished_steps: left.len() + unreadable.len(),
-            parked_steps: left.iter().filter(|step| step.status == StepStatus::Parked).count()
-                + unreadable.len(),
-            oldest_step_seconds: age.unwrap_or_default().as_secs(),
-        };
-        (entry.tick, entry.cause) = (Some(tick), unreadable.into_iter().next());
-        entry.end(Outcome::Tick);
-        Ok(tick)
-    }
-
-    /// Runs those that are due, which come first, and gives all that are left.
-    async fn run_due<'s>(&self, steps: &'s [Listed]) -> Vec<&'s Listed> {
-        let due = steps.iter().take_while(|step| step.status == StepStatus::Due);
-        let mut ended = self.run(due.map(|step| step.id).collect()).await.into_iter();
-        steps.iter().filter(|_| ended.next() != Some(true)).collect()
-    }
-
-    /// Says of each step whether it was ended. One that is not is left for a later tick.
-    pub async fn run(&self, steps: Vec<StepId>) -> Vec<bool> {
-        // A run that started later would only be cut off, and back off for it.
-        let least = (self.budget.deadline - self.budget.started) / 4;
-        let mut ended = vec![false; steps.len()];
-        let in_time = steps.into_iter().enumerate().take_while(|_| self.budget.left() > least);
-        let runs =
-            stream::iter(in_time).map(|(index, id)| async move { (index, self.run_one(id).await) });
-        let mut runs = runs.buffer_unordered(AT_ONCE);
-        while let Some((index, is_ended)) = runs.next().await {
-            ended[index] = is_ended;
+        let mut tick = backlog.close(self.steps.now());
+        if let Err(failure) = woken {
+            tick.is_partial = true;
+            self.log(failure.context("not every timer that is due was woken"));
         }
-        ended
-    }
-
-    async fn run_one(&self, id: StepId) -> bool {
-        let budget = self.part();
-        let runner = Runner {
-            role: Role::Finisher,
-            ..Runner::for_request(self.settings, &budget, self.request_id)
-        };
-        let mut held = budget.in_time(runner.take(id)).await.unwrap_or_else(|failure| {
-            let failure = failure.context(format!("cannot take step {}", id.token));
-            self.settings.log.failure(FINISHER, self.request_id, &failure.into());
-            None
-        });
-        let mut is_ended = false;
-        // A run logs its own failure.
-        while let Some(step) = held
-            && let Ok(left) = budget.in_time(runner.run(&step)).await
-        {
-            (held, is_ended) = (left.held, true);
+        match listing.failure {
+            Some(failure) if listing.pages == 0 => return Err(failure),
+            Some(failure) => {
+                tick.is_partial = true;
+                self.log(failure.context("not every step was listed"));
+            }
+            None => {}
         }
-        is_ended
+        Ok((tick, listing.unreadable))
     }
 
-    /// Every step, or as many as a third of the time allows, and why any could not be read.
-    async fn list(&self) -> Result<(Vec<Listed>, Vec<String>), Failure> {
-        let steps = self.settings.steps().map_err(Failure::defect)?;
-        let (mut listed, mut unreadable) = (Vec::new(), Vec::new());
-        let cursor = || self.settings.listed_up_to.lock().expect("nothing panics while holding it");
-        let (mut from, keep) = (cursor().take(), self.budget.left() * 2 / 3);
+    fn add(&self, page: Result<Vec<Item>, Failure>, listing: &mut Listing, backlog: &mut Backlog) {
+        let items = match page {
+            Ok(items) => items,
+            Err(failure) => {
+                listing.failure.get_or_insert(failure);
+                return;
+            }
+        };
+        listing.pages += 1;
+        let now = self.steps.now();
+        for item in items {
+            match Summary::decode(item) {
+                Ok(summary) => backlog.add(summary, None, now, self.elapsed()),
+                Err(cause) => {
+                    listing.unreadable.get_or_insert_with(|| causes(&*cause));
+                    backlog.add_unreadable(now);
+                }
+            }
+        }
+    }
+
+    /// Runs steps as fast as each name's throttle allows, while the rest of the table is listed.
+    async fn run_lanes(&self, backlog: &mut Backlog<'_>, mut listing: Option<&mut Listing<'_>>) {
+        let mut running = FuturesUnordered::new();
         loop {
-            let budget = self.part();
-            let page = budget.retry(|| budget.call(|| steps.list(from.clone())));
-            let page = match budget.in_time(page).await {
-                Ok(page) => page,
-                Err(failure) if listed.is_empty() => return Err(failure),
-                // What has been listed is still run, and the next tick goes on from here.
-                Err(failure) => {
-                    self.settings.log.failure(FINISHER, self.request_id, &failure.into());
-                    break;
-                }
-            };
-            let now = self.settings.dynamo.now();
-            for step in page.steps {
-                match step {
-                    Ok(step) => listed.push(Listed {
-                        id: step.id,
-                        name: intern(&step.name),
-                        status: lease::status(&step.state, now),
-                        left_at: step.left_at,
-                        due_at: step.state.due_at.max(step.left_at),
-                    }),
-                    Err(cause) => unreadable.push(causes(&*cause)),
-                }
+            let elapsed = self.elapsed();
+            while let Some(step) = backlog.start(elapsed) {
+                running.push(self.run(step));
             }
-            from = page.next;
-            if from.is_none() || self.budget.left() < keep {
-                break;
+            let pause = backlog.next_start(elapsed).map(|start| start - elapsed);
+            tokio::select! {
+                biased;
+                Some(page) = async { listing.as_mut()?.scan.next().await } => {
+                    self.add(page, listing.as_mut().expect("it gave the page"), backlog);
+                }
+                Some(report) = running.next() => backlog.finish(report, self.elapsed()),
+                () = sleep(pause.unwrap_or_default()), if pause.is_some() => {}
+                else => return,
             }
         }
-        *cursor() = from;
-        Ok((listed, unreadable))
     }
 
-    /// Each page and each step has calls of its own to spend.
-    fn part(&self) -> Arc<Budget> {
-        let now = Instant::now();
-        Arc::new(Budget::new(now, now + self.budget.left()))
+    async fn run_suspects(&self, backlog: &mut Backlog<'_>, which: Suspects) {
+        loop {
+            let group = backlog.start_suspects(which, self.elapsed());
+            if group.is_empty() {
+                return;
+            }
+            for report in join_all(group.into_iter().map(|step| self.run(step))).await {
+                backlog.finish(report, self.elapsed());
+            }
+        }
+    }
+
+    /// Runs one step, and any that its commit goes on to.
+    async fn run(&self, mut step: Due) -> Report {
+        let started = Instant::now();
+        let budget = Arc::new(self.budget.renewed());
+        let runner = Runner {
+            steps: self.steps,
+            budget: &budget,
+            request_id: self.request_id,
+            role: Role::Finisher,
+            nonce: random(),
+        };
+        let (fate, signal) = match budget.in_time(runner.take(step.id, step.known.take())).await {
+            Ok(Taken::Held(held)) => self.run_chain(&runner, *held).await,
+            Ok(Taken::Gone) => (Fate::Gone, Signal::Silence),
+            Ok(Taken::Passed) => (Fate::Unfinished, Signal::Silence),
+            Err(failure) => {
+                self.log(failure.context(format!("cannot take step {}", step.id.token())));
+                (Fate::Unfinished, Signal::Failure(Duration::ZERO))
+            }
+        };
+        Report { step, fate, signal, took: started.elapsed() }
+    }
+
+    async fn run_chain(&self, runner: &Runner<'_>, mut step: StoredStep) -> (Fate, Signal) {
+        let mut if_it_fails = Fate::Unfinished;
+        loop {
+            let started = Instant::now();
+            step = match runner.run(step).await {
+                Ok(Ended::Next(next)) => *next,
+                Ok(_) => return (Fate::Finished, Signal::Success),
+                Err((Next::Park, _)) => return (Fate::Parked, Signal::Silence),
+                Err((Next::Wait(wait), _)) => return (if_it_fails, Signal::Failure(wait)),
+                Err(_) => return (if_it_fails, Signal::Failure(Duration::ZERO)),
+            };
+            if_it_fails = Fate::Advanced;
+            if !has_time(Some(started.elapsed()), self.elapsed(), self.length) {
+                runner.give_back(step).await;
+                return (Fate::Advanced, Signal::Success);
+            }
+        }
+    }
+
+    fn elapsed(&self) -> Duration {
+        self.budget.started.elapsed()
+    }
+
+    fn log(&self, failure: Failure) {
+        self.steps.settings.log.failure(FINISHER, self.request_id, &failure.into());
     }
 }

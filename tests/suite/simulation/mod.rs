@@ -1,6 +1,7 @@
 //! The shipped protocol and the real SDK on a virtual clock, through seeded mayhem.
 //! `IDEMPOST_SEEDS=5000` runs more seeds.
 
+mod backlogs;
 mod crowds;
 mod one_key;
 mod steps;
@@ -36,7 +37,7 @@ fn random_fault(operation: &str, percent: u8, denials: bool) -> Option<Fault> {
         0 => Fault::Before(Reply::Error(400, "ThrottlingException")),
         1 if denials => Fault::Before(Reply::Error(400, "AccessDeniedException")),
         2 | 3 => Fault::Before(lost),
-        4..7 if !["GetItem", "Scan"].contains(&operation) => Fault::Late(lost),
+        4..7 if !["GetItem", "Scan", "Query"].contains(&operation) => Fault::Late(lost),
         _ => Fault::After(lost),
     };
     (fastrand::u8(..100) < percent).then_some(fault)

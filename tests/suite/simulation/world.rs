@@ -20,7 +20,8 @@ use tokio::time::{Instant, sleep};
 
 use crate::support::at;
 
-const TABLES: [&str; 3] = ["records", "business", "steps"];
+const TABLES: [(&str, &[&str]); 4] =
+    [("records", &["pk"]), ("business", &["pk"]), ("steps", &["pk"]), ("timers", &["pk", "sk"])];
 
 /// No caller's clock is further than this from the true time.
 pub const SKEW: Duration = Duration::from_millis(500);
@@ -55,12 +56,15 @@ pub struct World {
 impl World {
     pub fn new() -> Self {
         let database = Database::memory().unwrap();
-        for name in TABLES {
+        for (name, keys) in TABLES {
+            let roles = keys.iter().zip(["HASH", "RANGE"]);
+            let schema = roles.map(|(key, role)| json!({"AttributeName": key, "KeyType": role}));
+            let types = keys.iter().map(|key| json!({"AttributeName": key, "AttributeType": "S"}));
             let table = json!({
                 "TableName": name,
                 "BillingMode": "PAY_PER_REQUEST",
-                "KeySchema": [{"AttributeName": "pk", "KeyType": "HASH"}],
-                "AttributeDefinitions": [{"AttributeName": "pk", "AttributeType": "S"}],
+                "KeySchema": Value::from_iter(schema),
+                "AttributeDefinitions": Value::from_iter(types),
             });
             database.create_table(from_value(table).unwrap()).unwrap();
         }
@@ -70,13 +74,22 @@ impl World {
     /// A client over `wire`, whose clock is right or, by chance, skewed.
     pub fn client(&self, wire: &Wire) -> Client {
         let ahead = fastrand::choice([Duration::ZERO, SKEW, SKEW, SKEW * 2]).unwrap();
+        self.client_ahead_by(wire, ahead)
+    }
+
+    /// A client whose clock is right.
+    pub fn true_client(&self, wire: &Wire) -> Client {
+        self.client_ahead_by(wire, SKEW)
+    }
+
+    fn client_ahead_by(&self, wire: &Wire, ahead: Duration) -> Client {
         let config = engine::client("http://127.0.0.1:9", wire.clone()).config().to_builder();
         Client::from_conf(config.time_source(Clock(self.clock.0, ahead)).build())
     }
 
     pub fn wire(&self) -> Wire {
         let wire = Wire::new(self.clone());
-        TABLES.iter().for_each(|table| wire.know_table(table, &["pk"]));
+        TABLES.iter().for_each(|(table, keys)| wire.know_table(table, keys));
         wire.model_conflicts(Duration::from_millis(20));
         wire
     }
@@ -85,6 +98,11 @@ impl World {
         self.database
             .put_item(from_value(json!({"TableName": "business", "Item": item})).unwrap())
             .unwrap();
+    }
+
+    pub fn put_steps(&self, steps: impl Iterator<Item = Value>) {
+        let steps = from_value(steps.collect()).unwrap();
+        self.database.import_items("steps", steps, Default::default()).unwrap();
     }
 
     pub fn items(&self, table: &str) -> Vec<Value> {
@@ -110,6 +128,7 @@ impl World {
                 return Ok(json!(self.database.update_item(from_value(body).unwrap())?));
             }
             "Scan" => return Ok(json!(self.database.scan(from_value(body).unwrap())?)),
+            "Query" => return Ok(json!(self.database.query(from_value(body).unwrap())?)),
             "PutItem" => self.database.put_item(from_value(body).unwrap()).map(|_| request)?,
             _ => {
                 self.database.transact_write_items(from_value(body).unwrap())?;

@@ -25,11 +25,13 @@ async fn rival_finishers_run_each_step_once() {
 }
 
 #[tokio::test]
-async fn an_idle_tick_is_one_call_however_many_records_there_are() {
+async fn an_idle_tick_costs_the_same_however_many_records_there_are() {
     let till = Till::open(9).await;
     join_all((0..9).map(|_| till.buy(key(), 0))).await;
     till.shop.calls();
     assert_eq!(till.tick_after(0).await, Tick::default());
+    assert_eq!(till.shop.db.wire().take_calls(), [("Query".into(), 8), ("Scan".into(), 1)].into());
+    till.shop.idempotency().steps_table(&till.steps_table).finish_steps(soon()).await.unwrap();
     assert_eq!(till.shop.db.wire().take_calls(), [("Scan".into(), 1)].into());
 }
 
@@ -43,7 +45,7 @@ async fn the_stream_starts_a_step_and_leaves_a_failed_one_to_the_schedule() {
     for (is_down, event, left) in
         [(true, &event, 1), (false, &events::schedule(), 0), (false, &event, 0)]
     {
-        till.provider.lock().unwrap().is_down = is_down;
+        till.provider.books().is_down = is_down;
         let answer = events::invoke(&function, event, Duration::from_secs(10)).await.unwrap();
         assert!(answer.get("batchItemFailures").is_none_or(|failures| *failures == json!([])));
         assert_eq!(till.steps().await.len(), left);
@@ -54,7 +56,7 @@ async fn the_stream_starts_a_step_and_leaves_a_failed_one_to_the_schedule() {
 #[tokio::test]
 async fn a_step_that_keeps_failing_backs_off_parks_and_waits_for_an_operator() {
     let till = Till::open(0).await;
-    till.provider.lock().unwrap().is_down = true;
+    till.provider.books().is_down = true;
     till.leave_refund(5).await;
     // The time counts from its first run, however long the finisher was away.
     assert_eq!(till.tick_after(86_400).await.parked_steps, 0);
@@ -64,22 +66,17 @@ async fn a_step_that_keeps_failing_backs_off_parks_and_waits_for_an_operator() {
         assert_eq!(till.tick_after(60).await.parked_steps, 0);
     }
     let runs = till.runs().len();
-    assert!((12..20).contains(&runs), "{runs} runs");
+    assert!((12..30).contains(&runs), "{runs} runs");
 
-    till.provider.lock().unwrap().is_down = false;
+    till.provider.books().is_down = false;
     let tick = till.tick_after(60).await;
-    assert!(
-        tick.parked_steps == 1
-            && tick.oldest_step_seconds >= 86_400 + 7200
-            && till.runs().len() == runs
-    );
+    // Its age would keep the other alarm firing, and so hide a schedule that had stopped.
+    assert_eq!((tick.parked_steps, tick.oldest_step_seconds, till.runs().len()), (1, 0, runs));
     let line = till.shop.last_line();
     let metrics = line["_aws"]["CloudWatchMetrics"][0]["Metrics"].as_array().unwrap();
     assert!(
         metrics.len() == 2
-            && metrics
-                .iter()
-                .all(|metric| line[metric["Name"].as_str().unwrap()].as_u64() > Some(0))
+            && metrics.iter().all(|metric| line[metric["Name"].as_str().unwrap()].is_u64())
     );
     let listed = till.idempotency().unfinished_steps().await.unwrap().remove(0);
     assert!(
@@ -96,8 +93,8 @@ async fn a_step_that_keeps_failing_backs_off_parks_and_waits_for_an_operator() {
 #[tokio::test]
 async fn steps_that_panic_hang_or_cannot_be_read_hold_up_no_other() {
     let till = Till::open(0).await;
-    // More hang than run at once.
-    for cents in [HANGS; 33].into_iter().chain([PANICS, 7]) {
+    // More hang than a tick starts with.
+    for cents in [HANGS; 9].into_iter().chain([PANICS, 7]) {
         till.leave_refund(cents).await;
     }
     till.shop.db.put(&till.steps_table, [("pk", s("not a step"))]).await;
@@ -105,8 +102,8 @@ async fn steps_that_panic_hang_or_cannot_be_read_hold_up_no_other() {
     till.tick_after(60).await;
     assert_eq!(till.books().await.0, -7);
     let tick = till.tick_after(7300).await;
-    assert_eq!((tick.unfinished_steps, tick.parked_steps), (35, 35));
-    assert_eq!(till.idempotency().unfinished_steps().await.unwrap().len(), 34);
+    assert_eq!((tick.unfinished_steps, tick.parked_steps), (11, 11));
+    assert_eq!(till.idempotency().unfinished_steps().await.unwrap().len(), 10);
     assert!(till.shop.last_cause().contains("not a step"));
 }
 
@@ -124,7 +121,7 @@ async fn a_silent_provider_does_not_delay_another_providers_step_by_one_tick() {
 }
 
 #[tokio::test]
-async fn a_listing_that_breaks_off_runs_what_it_has_and_goes_on_from_there() {
+async fn a_listing_that_breaks_off_runs_what_it_has_and_says_so() {
     const LARGE: Step<String, ()> = Step::new("large");
     let (till, input) = (Till::open(0).await, "x".repeat(250_000));
     let idempotency = till.idempotency().step(&LARGE, async |_, _| Ok(().into()));
@@ -135,9 +132,11 @@ async fn a_listing_that_breaks_off_runs_what_it_has_and_goes_on_from_there() {
     let (mut scans, denied) = (0.., Fault::Before(Reply::Error(400, "AccessDeniedException")));
     let mut second_page = move |call: &str| call == "Scan" && scans.next() == Some(1);
     till.shop.db.wire().inject(move |call| second_page(call).then(|| denied.clone()));
-    let first = idempotency.finish_steps(soon()).await.unwrap().finished_steps;
-    let second = idempotency.finish_steps(soon()).await.unwrap().finished_steps;
-    assert!(first > 0 && second > 0 && first + second == 6, "{first} and {second}");
+    let first = idempotency.finish_steps(soon()).await.unwrap();
+    assert!(first.is_partial && till.shop.last_line().get("_aws").is_none(), "no good news");
+    let second = idempotency.finish_steps(soon()).await.unwrap();
+    assert!(first.finished_steps > 0 && !second.is_partial);
+    assert_eq!(first.finished_steps + second.finished_steps, 6);
 }
 
 #[tokio::test]
@@ -184,4 +183,63 @@ async fn a_step_sets_its_own_time_to_park() {
         assert_eq!(idempotency.finish_steps(soon()).await.unwrap().parked_steps, parked);
         till.shop.db.advance(Duration::from_secs(30));
     }
+}
+
+#[tokio::test]
+async fn a_number_that_is_out_of_range_is_reported_and_the_rest_run() {
+    use aws_sdk_dynamodb::types::AttributeValue::M;
+    let till = Till::open(0).await;
+    till.leave_refund(5).await;
+    let good = till.steps().await.remove(0);
+    let names = ["leftAt", "runFor", "version", "runs", "failures", "dueAt", "parksAt"];
+    for (name, number) in names.iter().flat_map(|name| [(name, u64::MAX), (name, u32::MAX.into())])
+    {
+        let mut bad = good.clone();
+        bad.insert("pk".into(), s(format!("later#{}", key())));
+        let Some(M(state)) = bad.get_mut("state") else { panic!() };
+        state.insert(name.to_string(), n(number));
+        bad.insert(name.to_string(), n(number));
+        till.shop.db.put(&till.steps_table, bad).await;
+    }
+    let tick = till.tick_after(0).await;
+    assert!(tick.parked_steps >= 9 && till.shop.last_cause().contains("malformed"), "{tick:?}");
+    assert!(!till.steps().await.contains(&good));
+}
+
+#[tokio::test]
+async fn a_step_that_a_backup_brings_back_is_not_run_again() {
+    let (till, key) = (Till::open(1).await, key());
+    till.crash_after_charge(key, 0).await;
+    let backup = till.steps().await.remove(0);
+    till.tick_after(10).await;
+
+    till.shop.db.put(&till.steps_table, backup.clone()).await;
+    assert_eq!(till.tick_after(0).await.unfinished_steps, 0);
+    assert!(till.steps().await.is_empty());
+
+    // With its record gone too, nobody can say whether it was finished.
+    let record = till.shop.records().await[0]["pk"].clone();
+    let delete = till.shop.db.client().delete_item().table_name(&till.shop.records_table);
+    delete.key("pk", record).send().await.unwrap();
+    till.shop.db.put(&till.steps_table, backup).await;
+    till.tick_after(0).await;
+    assert_eq!((till.tick_after(7200).await.parked_steps, till.runs().len()), (1, 2));
+    let step = till.idempotency().unfinished_steps().await.unwrap().remove(0);
+    assert!(!step.owes_answer && step.last_failure.unwrap().contains("no record waits"));
+}
+
+#[tokio::test]
+async fn steps_that_block_their_thread_delay_neither_each_other_nor_the_tick() {
+    const SEND: Step<(), ()> = Step::new("send");
+    let till = Till::open(0).await;
+    // Only steps that are on threads of their own can all get past this.
+    let all_there = std::sync::Arc::new(std::sync::Barrier::new(8));
+    let send = async |all_there: std::sync::Arc<std::sync::Barrier>, (), _| {
+        all_there.wait();
+        Ok(Commit::new(()))
+    };
+    let idempotency = till.idempotency().step_with(&SEND, &all_there, send);
+    Till::ask(&idempotency, key(), || (0..8).fold(accepted(), |all, _| all.later(&SEND, &())))
+        .await;
+    assert_eq!(idempotency.finish_steps(soon()).await.unwrap().finished_steps, 8);
 }

@@ -1,12 +1,14 @@
 //! Steps, in one process. The checkout example's tests have the real binary.
 
+mod calls;
 mod finisher;
 mod money;
 mod promises;
+mod setbacks;
+mod timers;
 
 use std::{
     collections::{BTreeSet, HashMap},
-    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -14,47 +16,17 @@ use aws_sdk_dynamodb::types::Put;
 use idempost::{Attempt, BoxError, Commit, Idempotency, Response, Run, Step, Tick};
 use uuid::Uuid;
 
-use crate::support::*;
+use crate::support::{provider::*, *};
 
 /// The input is the amount. The provider treats some amounts as a card that goes wrong.
 pub const CHARGE: Step<u32> = Step::new("charge");
-const REFUND: Step<u32, ()> = Step::new("refund");
-const DECLINED: u32 = 402;
-const PANICS: u32 = 500;
-const HANGS: u32 = 504;
-
-#[derive(Default)]
-pub struct Provider {
-    pub is_down: bool,
-    /// Each run's token, and whether it was told that it is the first.
-    runs: Vec<(Uuid, bool)>,
-    /// It never forgets a key.
-    cents: HashMap<Uuid, i64>,
-}
+pub const REFUND: Step<u32, ()> = Step::new("refund");
 
 pub struct Till {
     pub shop: Shop,
     pub steps_table: String,
-    pub provider: Arc<Mutex<Provider>>,
-}
-
-async fn move_money(
-    provider: Arc<Mutex<Provider>>,
-    cents: u32,
-    sign: i64,
-    run: Run,
-) -> Result<(), BoxError> {
-    provider.lock().unwrap().runs.push((run.token(), run.is_first()));
-    match cents {
-        PANICS => panic!("a bug"),
-        HANGS => std::future::pending().await,
-        _ if provider.lock().unwrap().is_down => Err("the provider is down".into()),
-        DECLINED => Ok(()),
-        _ => {
-            provider.lock().unwrap().cents.insert(run.token(), sign * i64::from(cents));
-            Ok(())
-        }
-    }
+    pub timers_table: String,
+    pub provider: Provider,
 }
 
 impl Till {
@@ -63,7 +35,12 @@ impl Till {
         shop.db
             .put(&shop.orders_table, [("pk", s("stock")), ("units", n(seats)), ("cents", n(50))])
             .await;
-        Self { steps_table: shop.db.table(&["pk"]).await, shop, provider: Arc::default() }
+        Self {
+            steps_table: shop.db.table(&["pk"]).await,
+            timers_table: shop.db.table(&["pk", "sk"]).await,
+            shop,
+            provider: Provider::default(),
+        }
     }
 
     pub fn idempotency(&self) -> Idempotency {
@@ -71,28 +48,42 @@ impl Till {
     }
 
     pub fn with_steps(&self, idempotency: Idempotency) -> Idempotency {
-        let (charges, refunds, table) =
-            (self.provider.clone(), self.provider.clone(), self.shop.orders_table.clone());
-        let charge = move |cents, run: Run| {
-            let (charged, table) =
-                (move_money(charges.clone(), cents, 1, run.clone()), table.clone());
+        let table = self.shop.orders_table.clone();
+        let charge = move |provider: Provider, cents: u32, run: Run| {
+            let ticket = Put::builder().table_name(&table).item("pk", s(run.token()));
             async move {
-                charged.await?;
-                let ticket = Put::builder()
-                    .table_name(table)
-                    .item("pk", s(run.token()))
-                    .item("paid", n(cents));
+                run.once(|| provider.call(cents.into(), &run)).await?;
+                let paid = Commit::new(response(201, run.token().to_string()));
                 Ok(match cents {
                     DECLINED => Commit::new(response(402, "declined")),
-                    _ => Commit::new(response(201, run.token().to_string())).write(ticket.build()?),
+                    _ => paid.write(ticket.item("paid", n(cents)).build()?),
                 })
             }
         };
-        let refund = move |cents, run| {
-            let refunded = move_money(refunds.clone(), cents, -1, run);
-            async { refunded.await.map(Commit::new) }
+        let refund = async |provider: Provider, cents: u32, run: Run| {
+            run.once(|| provider.call(-i64::from(cents), &run)).await.map(Commit::new)
         };
-        idempotency.steps_table(&self.steps_table).step(&CHARGE, charge).step(&REFUND, refund)
+        idempotency
+            .steps_table(&self.steps_table)
+            .timers_table(&self.timers_table)
+            .step_with(&CHARGE, &self.provider, charge)
+            .step_with(&REFUND, &self.provider, refund)
+    }
+
+    /// A request whose work returns `commit`.
+    pub async fn ask(
+        idempotency: &Idempotency,
+        key: Uuid,
+        commit: impl Fn() -> Commit,
+    ) -> Response {
+        let call = call(key).within(Duration::from_secs(5));
+        idempotency.operation("test").run(call, Ok(()), async |(), _| Ok(commit())).await
+    }
+
+    /// The lines of steps' runs that were logged as defects.
+    fn defects(&self) -> usize {
+        let log = self.shop.log();
+        log.iter().filter(|line| line["outcome"] == "defect" && line["step"].is_string()).count()
     }
 
     /// Buys a seat for `offer` or, if that is 0, at the listed price.
@@ -115,17 +106,16 @@ impl Till {
             let cents = if offer == 0 { listed } else { offer };
             Ok(Commit::next(&CHARGE, &cents).write_or(take_unit(table), response(422, "sold out")))
         };
-        let patience =
-            Duration::from_secs(if self.provider.lock().unwrap().is_down || offer == HANGS {
-                1
-            } else {
-                10
-            });
+        let patience = Duration::from_secs(if self.provider.books().is_down || offer == HANGS {
+            1
+        } else {
+            10
+        });
         idempotency.operation("buy").run(call(key).within(patience), Ok(offer), work).await
     }
 
     /// Leaves a background step.
-    async fn leave_refund(&self, cents: u32) {
+    pub async fn leave_refund(&self, cents: u32) {
         let work = |(), _| async { Ok(Commit::new(response(202, ())).later(&REFUND, &cents)) };
         assert_eq!(
             self.idempotency().operation("refund").run(call(key()), Ok(()), work).await.status(),
@@ -139,7 +129,7 @@ impl Till {
         assert_eq!(self.steps().await.len(), 1);
     }
 
-    async fn tick_after(&self, seconds: u64) -> Tick {
+    pub async fn tick_after(&self, seconds: u64) -> Tick {
         self.shop.db.advance(Duration::from_secs(seconds));
         self.idempotency()
             .finish_steps(std::time::SystemTime::now() + Duration::from_secs(2))
@@ -151,8 +141,8 @@ impl Till {
         self.shop.db.items(&self.steps_table).await
     }
 
-    fn runs(&self) -> Vec<(Uuid, bool)> {
-        self.provider.lock().unwrap().runs.clone()
+    pub fn runs(&self) -> Vec<(Uuid, bool)> {
+        self.provider.books().calls.clone()
     }
 
     fn tokens(&self) -> usize {
@@ -164,6 +154,10 @@ impl Till {
         let tickets = self.shop.orders().await;
         let booked =
             tickets.iter().filter_map(|item| item.get("paid")?.as_n().ok()?.parse::<i64>().ok());
-        (self.provider.lock().unwrap().cents.values().sum(), booked.sum())
+        (self.provider.books().cents.values().sum(), booked.sum())
     }
+}
+
+pub fn accepted() -> Commit {
+    Commit::new(response(202, ()))
 }

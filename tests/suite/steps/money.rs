@@ -103,10 +103,10 @@ async fn a_refusal_after_the_charge_can_leave_a_refund() {
     const CHARGE_THEN_BOOK: Step<u32> = Step::new("charge-then-book");
     let till = Till::open(0).await;
     let (provider, table) = (till.provider.clone(), till.shop.orders_table.clone());
-    let idempotency = till.idempotency().step(&CHARGE_THEN_BOOK, move |cents, run| {
-        let (charged, take) = (move_money(provider.clone(), cents, 1, run), take_unit(&table));
+    let idempotency = till.idempotency().step(&CHARGE_THEN_BOOK, move |cents: u32, run: Run| {
+        let (provider, take) = (provider.clone(), take_unit(&table));
         async move {
-            charged.await?;
+            run.once(|| provider.call(cents.into(), &run)).await?;
             Ok(Commit::new(response(201, ()))
                 .write_or(take, Commit::new(response(422, ())).later(&REFUND, &cents)))
         }

@@ -87,7 +87,7 @@ async fn while_its_answer_is_owed_a_client_gets_only_the_503() {
 #[tokio::test]
 async fn a_failing_provider_is_tried_sparingly_and_a_retry_need_not_wait() {
     let (till, key) = (Till::open(5).await, key());
-    till.provider.lock().unwrap().is_down = true;
+    till.provider.books().is_down = true;
     assert_problem(&till.buy(key, 1234).await, 503, "retry_with_same_key");
     let runs = till.runs().len();
     assert!((2..=8).contains(&runs) && till.shop.last_cause().contains("the provider is down"));
@@ -95,7 +95,10 @@ async fn a_failing_provider_is_tried_sparingly_and_a_retry_need_not_wait() {
         till.shop.log().iter().filter(|line| line["outcome"] == "step_failed").count(),
         runs
     );
-    till.provider.lock().unwrap().is_down = false;
+    let step = till.idempotency().unfinished_steps().await.unwrap().remove(0);
+    assert_ne!(step.status, idempost::StepStatus::Running, "a retry would wait for the hold");
+    assert!(!till.steps().await[0]["state"].as_m().unwrap().contains_key("holder"));
+    till.provider.books().is_down = false;
     assert_created(&till.buy(key, 1234).await);
     assert_eq!((till.tokens(), till.runs().iter().filter(|run| run.1).count()), (1, 1));
 }

@@ -1,4 +1,5 @@
 pub mod lambda;
+pub mod provider;
 
 use std::{
     process::{Command, Stdio},

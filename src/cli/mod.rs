@@ -1,15 +1,18 @@
-//! The command line: a local server, a look at what is stored, and the resuming of steps.
+//! The `idempost` command: a local server, a look at what is stored, and an operator's actions.
 
+mod actions;
 mod inspect;
 mod report;
 mod source;
 mod steps;
+mod summary;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use idempost::{
-    BoxError,
+
+use crate::{
+    error::BoxError,
     local::{self, Server},
 };
 
@@ -30,17 +33,24 @@ enum Command {
     Serve(local::Options),
     Inspect(inspect::Options),
     Steps(steps::List),
-    Resume(steps::Resume),
+    Show(actions::Show),
+    Resume(actions::Resume),
+    Settle(actions::Settle),
+    Discard(actions::Discard),
 }
 
+/// The whole of the command's `main`.
 #[tokio::main]
-async fn main() -> ExitCode {
+pub async fn main() -> ExitCode {
     let cli = Cli::parse();
     let result = match cli.command.unwrap_or(Command::Serve(cli.serve)) {
         Command::Serve(options) => serve(options).await,
         Command::Inspect(options) => inspect::run(options).await,
         Command::Steps(options) => steps::list(options).await,
-        Command::Resume(options) => steps::resume(options).await,
+        Command::Show(options) => actions::show(options).await,
+        Command::Resume(options) => actions::resume(options).await,
+        Command::Settle(options) => actions::settle(options).await,
+        Command::Discard(options) => actions::discard(options).await,
     };
     result.unwrap_or_else(|error| {
         eprintln!("idempost: {error}");
@@ -51,5 +61,5 @@ async fn main() -> ExitCode {
 async fn serve(options: local::Options) -> Result<ExitCode, BoxError> {
     let server = Server::new().table("ORDERS_TABLE", "OrdersTable", &["pk"]);
     let server = server.example("/orders", r#"{"productId":"sku-1","quantity":2}"#);
-    server.serve(options, idempost::orders::function).await.and(Ok(ExitCode::SUCCESS))
+    server.serve(options, crate::orders::function).await.and(Ok(ExitCode::SUCCESS))
 }

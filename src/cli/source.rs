@@ -2,21 +2,23 @@
 
 use std::path::{Path, PathBuf};
 
-use aws_config::BehaviorVersion;
-use aws_sdk_dynamodb::Client;
-use idempost::{
-    BoxError, Error,
+use crate::{
+    BoxError, Error, Idempotency,
     local::{
         self,
         engine::{self, Database},
     },
+    redact::chain,
 };
+use aws_config::BehaviorVersion;
+use aws_sdk_dynamodb::{Client, types::error::ResourceNotFoundException};
 use rusqlite::{Connection, OpenFlags};
 use tempfile::TempDir;
 
 /// The tables' names in a local file.
 pub const RECORDS: &str = "IdempotencyTable";
 pub const STEPS: &str = "StepsTable";
+pub const TIMERS: &str = "TimersTable";
 
 #[derive(clap::Args)]
 pub struct Source {
@@ -33,6 +35,27 @@ pub struct Opened {
     pub table: String,
     pub is_file: bool,
     _copy: Option<TempDir>,
+}
+
+impl Opened {
+    /// Settings in which the table is the steps table. Nothing reads their record table.
+    pub fn as_steps(&self) -> Idempotency {
+        Idempotency::new(self.client.clone(), RECORDS).steps_table(&self.table)
+    }
+
+    pub async fn has_table(&self, name: &str) -> bool {
+        self.client.describe_table().table_name(name).send().await.is_ok()
+    }
+
+    /// Says why something could not be done with the steps.
+    pub fn cannot(&self, doing: &'static str, failure: impl Into<Error>) -> String {
+        let error = failure.into();
+        let is_missing = chain(&error).any(|link| link.is::<ResourceNotFoundException>());
+        match is_missing && self.is_file {
+            true => format!("this data file has no table {}, so it holds no steps.", self.table),
+            false => failed(doing)(error),
+        }
+    }
 }
 
 pub enum Access {
@@ -85,7 +108,7 @@ fn snapshot(file: &Path, folder: &Path) -> Result<Database, BoxError> {
 }
 
 async fn aws_client() -> Result<Client, BoxError> {
-    let https = idempost::lambda::with_system_roots();
+    let https = crate::lambda::with_system_roots();
     let config = aws_config::defaults(BehaviorVersion::latest()).http_client(https).load().await;
     config
         .region()

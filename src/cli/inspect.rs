@@ -2,15 +2,14 @@
 
 use std::{io::Write, process::ExitCode, time::SystemTime};
 
-use idempost::{
-    Actor, BoxError, Idempotency, Key, Record, lambda_http::Body, orders::CREATE_ORDER,
-};
+use lambda_http::Body;
 use serde_json::{Value, json};
 
-use crate::{
+use super::{
     report::{self, Report, time},
     source::{self, Access, Source},
 };
+use crate::{Actor, BoxError, Idempotency, Key, Record, orders::CREATE_ORDER};
 
 /// Show what is stored for an actor and key
 ///
@@ -57,7 +56,7 @@ pub async fn run(options: Options) -> Result<ExitCode, BoxError> {
     // A mistyped key must not pass for an order that did not go through.
     let key = match &*options.operation {
         CREATE_ORDER => {
-            options.key.parse().map_err(|_| "--key must be a UUID for this operation")?
+            options.key.parse().map_err(|_| "--key must be a UUID for create-order. For another operation, name it with --operation")?
         }
         _ => Key::text(&options.key).map_err(|_| "--key must have 1 to 255 characters")?,
     };
@@ -77,7 +76,7 @@ pub async fn run(options: Options) -> Result<ExitCode, BoxError> {
         operation = operation.one_write(&source.table);
     }
     let found = operation
-        .inspect(options.actor.clone(), key)
+        .inspect(options.actor.clone(), key.clone())
         .await
         .map_err(source::failed("read the record"))?;
 
@@ -87,7 +86,15 @@ pub async fn run(options: Options) -> Result<ExitCode, BoxError> {
         ("operation", json!(name)),
         ("key", json!(key)),
     ];
-    report.extend(found.iter().flat_map(details));
+    match &found {
+        Some(record) => report.extend(details(record)),
+        None => {
+            let note = format!(
+                "Only the operation {name:?} was looked under. If the request's log line has another, name it with --operation."
+            );
+            report.push(("note", json!(note)));
+        }
+    }
     match options.json {
         true => writeln!(std::io::stdout(), "{:#}", Value::from_iter(report))?,
         false => report::print(&mut std::io::stdout(), &report)?,
@@ -98,7 +105,7 @@ pub async fn run(options: Options) -> Result<ExitCode, BoxError> {
 fn state(record: &Record) -> &'static str {
     match record.owed_by {
         Some(_) => "unfinished",
-        None if record.expires_at > SystemTime::now() => "stored",
+        None if record.expires_at.is_none_or(|time| time > SystemTime::now()) => "stored",
         None => "expired",
     }
 }
@@ -112,20 +119,17 @@ fn details(record: &Record) -> Report {
     if let Some(owed) = &record.owed_by {
         report.extend([("step", json!(owed.name)), ("token", json!(owed.token))]);
         report.extend(owed.step.iter().flat_map(report::progress));
-        return report;
     }
-    let headers = record.response.headers().iter();
+    let Some(response) = &record.response else { return report };
+    let headers = response.headers().iter();
     let headers = headers
         .map(|(name, value)| format!("{name}: {}", String::from_utf8_lossy(value.as_bytes())));
     report.extend([
-        ("retryUntil", time(record.retry_until)),
-        (
-            "expiresAt",
-            json!((record.expires_at != Record::never()).then(|| time(record.expires_at))),
-        ),
-        ("status", json!(record.response.status().as_u16())),
+        ("retryUntil", json!(record.retry_until.map(time))),
+        ("expiresAt", json!(record.expires_at.map(time))),
+        ("status", json!(response.status().as_u16())),
         ("headers", headers.collect()),
-        match record.response.body() {
+        match response.body() {
             Body::Binary(bytes) => ("bodyBase64", json!(aws_smithy_types::base64::encode(bytes))),
             text => ("body", json!(String::from_utf8_lossy(text))),
         },

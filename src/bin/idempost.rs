@@ -1,0 +1,5 @@
+//! The `idempost` command.
+
+fn main() -> std::process::ExitCode {
+    idempost::cli::main()
+}
