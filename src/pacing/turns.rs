@@ -5,11 +5,16 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
+    pin::pin,
     sync::{Mutex, MutexGuard},
+    time::Duration,
 };
 
 use aws_sdk_dynamodb::types::TransactWriteItem;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::timeout};
+
+/// A send that has stalled holds up the others no longer than this.
+const LONGEST_TURN: Duration = Duration::from_millis(250);
 
 #[derive(Debug, Default)]
 pub(crate) struct Turns {
@@ -18,14 +23,25 @@ pub(crate) struct Turns {
 }
 
 /// Frees its items when it is dropped.
-pub(crate) struct Turn<'a> {
+struct Turn<'a> {
     turns: &'a Turns,
     items: Vec<String>,
 }
 
 impl Turns {
-    /// Waits until all of these items are free. Taking all or none rules out a deadlock.
-    pub async fn take(&self, writes: &[TransactWriteItem]) -> Turn<'_> {
+    /// Runs `send` once no other commit is being sent to any item of `writes`.
+    pub async fn in_turn<F: Future>(&self, writes: &[TransactWriteItem], send: F) -> F::Output {
+        let turn = self.take(writes).await;
+        let mut send = pin!(send);
+        if let Ok(sent) = timeout(LONGEST_TURN, &mut send).await {
+            return sent;
+        }
+        drop(turn);
+        send.await
+    }
+
+    /// Taking all of the items or none rules out a deadlock.
+    async fn take(&self, writes: &[TransactWriteItem]) -> Turn<'_> {
         let items: Vec<String> = writes.iter().filter_map(item_of).collect();
         loop {
             let freed = self.freed.notified();

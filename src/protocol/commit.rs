@@ -42,11 +42,11 @@ pub(crate) async fn carry_out<G: Guard>(
         state = match state {
             State::Look(otherwise) => states::after_look(*otherwise, guard.look().await),
             State::Send(plan) => {
-                let _turn = match &budget.turns {
-                    Some(turns) => Some(turns.take(&plan.writes).await),
-                    None => None,
+                let write = budget.write(|| send(&plan, guard, dynamo));
+                let sent = match &budget.turns {
+                    Some(turns) => Box::pin(turns.in_turn(&plan.writes, write)).await,
+                    None => write.await,
                 };
-                let sent = budget.write(|| send(&plan, guard, dynamo)).await;
                 states::after_send(plan, sent)
             }
             State::Pause(failure, next) => {

@@ -24,7 +24,7 @@ use crate::{
 /// `IDEMPOST_TEST_ENDPOINT` names, from which its tables are removed when it is dropped.
 #[derive(Debug)]
 pub struct TestDb {
-    clock: Clock,
+    pub(super) clock: Clock,
     url: String,
     wire: Wire,
     client: Client,

@@ -9,6 +9,7 @@ mod db;
 pub mod events;
 mod fault;
 mod process;
+#[doc(hidden)]
 pub mod proxy;
 mod wire;
 
@@ -20,7 +21,9 @@ pub use self::{
     process::{Process, lambda_command},
     wire::Wire,
 };
-pub use crate::local::{engine, stand_in::through_gateway};
+#[doc(hidden)]
+pub use crate::local::engine;
+pub use crate::local::stand_in::through_gateway;
 
 /// A POST to `path` from `user`, with `key` as its `Idempotency-Key`.
 pub fn post(path: &str, user: &str, key: impl ToString, body: impl Into<Body>) -> Request {

@@ -5,9 +5,10 @@ use std::{
     ffi::OsStr,
     process::{Child, Command},
     sync::{Arc, Mutex},
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    time::{Duration, UNIX_EPOCH},
 };
 
+use aws_smithy_async::time::TimeSource;
 use http_body_util::{BodyExt, Full};
 use hyper::{
     Request, Response,
@@ -24,6 +25,8 @@ use tokio::{
     time::timeout,
 };
 use uuid::Uuid;
+
+use super::{clock::Clock, db::TestDb};
 
 type Reply = Response<Full<Bytes>>;
 
@@ -52,6 +55,8 @@ pub struct Process {
     /// The process itself.
     pub child: Child,
     api: Arc<Api>,
+    /// What its deadlines go by.
+    clock: Clock,
     /// The function's workers that have asked for an event.
     idle: tokio::sync::Mutex<mpsc::UnboundedReceiver<oneshot::Sender<Reply>>>,
     _server: JoinSet<()>,
@@ -102,7 +107,20 @@ impl Process {
                 tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), api));
             }
         });
-        Self { child: command.spawn().unwrap(), api, idle: idle.into(), _server: server }
+        Self {
+            child: command.spawn().unwrap(),
+            api,
+            clock: Clock::default(),
+            idle: idle.into(),
+            _server: server,
+        }
+    }
+
+    /// Gives it deadlines by the clock of `db`, for a process whose own clock is moved alike.
+    #[doc(hidden)]
+    pub fn on_clock_of(mut self, db: &TestDb) -> Self {
+        self.clock = db.clock.clone();
+        self
     }
 
     /// Waits until the function asks for an event.
@@ -119,7 +137,7 @@ impl Process {
     pub async fn invoke_as(&self, id: &str, event: String, within: Duration) -> Option<Value> {
         let (worker, (caller, answer)) = (self.worker().await, oneshot::channel());
         self.api.running.lock().unwrap().insert(id.into(), caller);
-        let deadline = (SystemTime::now() + within).duration_since(UNIX_EPOCH).unwrap();
+        let deadline = (self.clock.now() + within).duration_since(UNIX_EPOCH).unwrap();
         let invocation = Response::builder()
             .header("content-type", "application/json")
             .header("lambda-runtime-aws-request-id", id)
