@@ -28,6 +28,7 @@ Resources:
   Api:
     Type: AWS::Serverless::HttpApi
     Properties:
+      FailOnWarnings: true # or a bad issuer deploys an API with no route
       Auth:
         DefaultAuthorizer: Jwt
         Authorizers:
