@@ -1,6 +1,6 @@
 AWSTemplateFormatVersion: "2010-09-09"
 Transform: AWS::Serverless-2016-10-31
-Description: A checkout that never loses money
+Description: A checkout on Stripe's PaymentIntents
 
 Parameters:
   JwtIssuer:
@@ -9,10 +9,16 @@ Parameters:
   JwtAudience:
     Type: String
     Description: Your tokens' audience or client id.
-  ProviderUrl:
+  StripeKeySecret:
     Type: String
-    AllowedPattern: "^https?://.+$"
-    Description: The payment provider's API.
+    Description: The name or ARN of a secret in Secrets Manager that holds your Stripe secret key.
+  StripeWebhookSecret:
+    Type: String
+    Description: The name or ARN of a secret that holds the webhook's signing secret.
+  MailUrl:
+    Type: String
+    AllowedPattern: "^https://.+$"
+    Description: Where receipts are posted.
   AlarmTopicArn:
     Type: String
     Default: ""
@@ -34,34 +40,80 @@ Resources:
       Runtime: provided.al2023
       Architectures: [x86_64]
       MemorySize: 256
-      # The longest that a charge may take, and that a killed run holds its step.
+      # The longest that a buyer waits, and that a killed request holds its step.
       Timeout: 15
       Role: !GetAtt CheckoutRole.Arn
       LoggingConfig:
         LogGroup: !Ref CheckoutLogs
-      # The next tick is a failed one's retry.
-      EventInvokeConfig:
-        MaximumRetryAttempts: 0
-        MaximumEventAgeInSeconds: 60
       Environment:
         Variables:
           SHOP_TABLE: !Ref ShopTable
           IDEMPOTENCY_TABLE: !Ref IdempotencyTable
           STEPS_TABLE: !Ref StepsTable
-          PROVIDER_URL: !Ref ProviderUrl
+          TIMERS_TABLE: !Ref TimersTable
+          STRIPE_SECRET_KEY: !Sub "{{resolve:secretsmanager:${StripeKeySecret}}}"
+          STRIPE_WEBHOOK_SECRET: !Sub "{{resolve:secretsmanager:${StripeWebhookSecret}}}"
+          MAIL_URL: !Ref MailUrl
           METRICS_NAMESPACE: !Sub idempost/${AWS::StackName}
           # `sam local` passes on only the variables that are declared. Empty counts as unset.
           AWS_ENDPOINT_URL_DYNAMODB: ""
+          STRIPE_URL: ""
       Events:
         Checkout:
           Type: HttpApi
           Properties: { ApiId: !Ref Api, Method: POST, Path: /checkout }
+        GetOrder:
+          Type: HttpApi
+          Properties: { ApiId: !Ref Api, Method: GET, Path: "/orders/{orderId}" }
+        # Stripe has no token. Its signature is its authentication.
+        Stripe:
+          Type: HttpApi
+          Properties: { ApiId: !Ref Api, Method: POST, Path: /stripe, Auth: { Authorizer: NONE } }
         Restock:
           Type: SQS
           Properties:
             Queue: !GetAtt RestockQueue.Arn
             BatchSize: 10
             FunctionResponseTypes: [ReportBatchItemFailures]
+            # More batches at once would only fight buyers for the same stock items.
+            ScalingConfig: { MaximumConcurrency: 2 }
+
+  # The same binary. A backlog then has whole minutes, and takes no time from a buyer's request.
+  FinisherFunction:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: rust-cargolambda
+      BuildProperties:
+        Binary: checkout
+    Properties:
+      CodeUri: .
+      Handler: bootstrap
+      Runtime: provided.al2023
+      Architectures: [x86_64]
+      MemorySize: 512
+      # One tick.
+      Timeout: 60
+      Role: !GetAtt CheckoutRole.Arn
+      LoggingConfig:
+        LogGroup: !Ref CheckoutLogs
+      Environment:
+        Variables:
+          SHOP_TABLE: !Ref ShopTable
+          IDEMPOTENCY_TABLE: !Ref IdempotencyTable
+          STEPS_TABLE: !Ref StepsTable
+          TIMERS_TABLE: !Ref TimersTable
+          STRIPE_SECRET_KEY: !Sub "{{resolve:secretsmanager:${StripeKeySecret}}}"
+          STRIPE_WEBHOOK_SECRET: !Sub "{{resolve:secretsmanager:${StripeWebhookSecret}}}"
+          MAIL_URL: !Ref MailUrl
+          METRICS_NAMESPACE: !Sub idempost/${AWS::StackName}
+          # `sam local` passes on only the variables that are declared. Empty counts as unset.
+          AWS_ENDPOINT_URL_DYNAMODB: ""
+          STRIPE_URL: ""
+      # The next tick is a failed one's retry.
+      EventInvokeConfig:
+        MaximumRetryAttempts: 0
+        MaximumEventAgeInSeconds: 60
+      Events:
         # Starts background steps promptly. Whatever it misses, the schedule takes.
         NewSteps:
           Type: DynamoDB
@@ -75,7 +127,7 @@ Resources:
                 - Pattern: '{"eventName":["INSERT"],"dynamodb":{"Keys":{"pk":{"S":[{"prefix":"later#"}]}}}}'
         Tick:
           Type: Schedule
-          Properties: { Schedule: rate(1 minute) }
+          Properties: { Schedule: rate(1 minute), Input: '{"idempost": "tick"}' }
 
   # Written out, because the policies that SAM adds for a stream and a queue cover every one in the account.
   CheckoutRole:
@@ -106,8 +158,11 @@ Resources:
                 Action: [dynamodb:GetItem, dynamodb:UpdateItem, dynamodb:Scan]
                 Resource: !GetAtt StepsTable.Arn
               - Effect: Allow
+                Action: dynamodb:Query
+                Resource: !GetAtt TimersTable.Arn
+              - Effect: Allow
                 Action: [dynamodb:PutItem, dynamodb:DeleteItem]
-                Resource: !GetAtt StepsTable.Arn
+                Resource: [!GetAtt StepsTable.Arn, !GetAtt TimersTable.Arn]
                 Condition:
                   ForAnyValue:StringEquals:
                     dynamodb:EnclosingOperation: [TransactWriteItems]
@@ -168,6 +223,16 @@ Resources:
       # Keys alone, so that no input outlives its step in the stream.
       StreamSpecification: { StreamViewType: KEYS_ONLY }
 
+  TimersTable:
+    Type: AWS::DynamoDB::Table
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      BillingMode: PAY_PER_REQUEST
+      AttributeDefinitions: [{ AttributeName: pk, AttributeType: S }, { AttributeName: sk, AttributeType: S }]
+      KeySchema: [{ AttributeName: pk, KeyType: HASH }, { AttributeName: sk, KeyType: RANGE }]
+      PointInTimeRecoverySpecification: { PointInTimeRecoveryEnabled: true }
+
   RestockQueue:
     Type: AWS::SQS::Queue
     DeletionPolicy: RetainExceptOnCreate
@@ -201,13 +266,14 @@ Resources:
       EvaluationPeriods: 1
       Threshold: 1
       ComparisonOperator: GreaterThanOrEqualToThreshold
-      TreatMissingData: notBreaching
+      # A tick that could not count says nothing, and that must not clear the alarm.
+      TreatMissingData: ignore
       AlarmActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
 
   OldStepAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: A step has been unfinished for fifteen minutes, or the finisher has stopped ticking.
+      AlarmDescription: A step has been unfinished for fifteen minutes, or no tick has seen every step for five.
       Namespace: !Sub idempost/${AWS::StackName}
       MetricName: oldestStepSeconds
       Statistic: Maximum
@@ -216,6 +282,8 @@ Resources:
       Threshold: 900
       ComparisonOperator: GreaterThanOrEqualToThreshold
       TreatMissingData: breaching
+      # A new stack has not ticked yet.
+      WarmUpConfiguration: { WarmUpPeriodDurationInMinutes: 30, OnlyStartEvaluatingAfterWarmUpPeriodEnds: true }
       AlarmActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
 
   DeadLetterAlarm:
@@ -267,12 +335,21 @@ Resources:
   CrashAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: The function failed to start, panicked or was killed.
-      Namespace: AWS/Lambda
-      MetricName: Errors
-      Dimensions: [{ Name: FunctionName, Value: !Ref CheckoutFunction }]
-      Statistic: Sum
-      Period: 60
+      AlarmDescription: A function failed to start or was killed, or a tick could not list any steps.
+      Metrics:
+        - { Id: errors, Expression: "FILL(checkout, 0) + FILL(finisher, 0)" }
+        - Id: checkout
+          ReturnData: false
+          MetricStat:
+            Metric: { Namespace: AWS/Lambda, MetricName: Errors, Dimensions: [{ Name: FunctionName, Value: !Ref CheckoutFunction }] }
+            Period: 60
+            Stat: Sum
+        - Id: finisher
+          ReturnData: false
+          MetricStat:
+            Metric: { Namespace: AWS/Lambda, MetricName: Errors, Dimensions: [{ Name: FunctionName, Value: !Ref FinisherFunction }] }
+            Period: 60
+            Stat: Sum
       EvaluationPeriods: 1
       Threshold: 1
       ComparisonOperator: GreaterThanOrEqualToThreshold
@@ -282,12 +359,16 @@ Resources:
 Outputs:
   ApiUrl:
     Value: !GetAtt Api.ApiEndpoint
+  WebhookUrl:
+    Value: !Sub ${Api.ApiEndpoint}/stripe
   ShopTable:
     Value: !Ref ShopTable
   IdempotencyTable:
     Value: !Ref IdempotencyTable
   StepsTable:
     Value: !Ref StepsTable
+  TimersTable:
+    Value: !Ref TimersTable
   RestockQueueUrl:
     Value: !Ref RestockQueue
   LogGroup:

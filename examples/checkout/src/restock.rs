@@ -1,7 +1,5 @@
 //! Restocking messages from SQS.
 
-use std::sync::Arc;
-
 use idempost::{
     Commit, Operation,
     events::{Batch, Failures, Message},
@@ -20,8 +18,9 @@ struct Restock {
     units: u32,
 }
 
-/// Keyed by `restockId` and not by the message's id, which is new if the producer sends again.
-pub async fn handle(shop: Arc<Shop>, operation: Operation, batch: Batch<Message>) -> Failures {
+/// Keyed by `restockId` and not by the message's id, which is new if the producer sends again, or
+/// if the message is redriven from the dead-letter queue.
+pub async fn handle(shop: &Shop, operation: &Operation, batch: Batch<Message>) -> Failures {
     let parse = |message: &Message| {
         message.json().map(|restock: Restock| (restock.restock_id.clone(), restock))
     };

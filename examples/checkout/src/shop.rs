@@ -1,25 +1,30 @@
 //! The shop's table: stock under `sku#SKU`, and orders under `order#ID`.
 
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
 use aws_sdk_dynamodb::types::{
     AttributeValue::{self, N, S},
     Put, Update,
     builders::UpdateBuilder,
 };
-use idempost::{Attempt, BoxError};
+use idempost::{Attempt, BoxError, Item, Run};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::provider::Provider;
-
 pub struct Shop {
     pub table: String,
-    pub provider: Provider,
 }
 
-/// Text of a length that DynamoDB's keys and the provider both take.
+/// Text of a length that DynamoDB's keys and Stripe both take.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Text(String);
+
+impl Text {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
 
 impl TryFrom<String> for Text {
     type Error = &'static str;
@@ -39,14 +44,36 @@ pub struct Order {
     pub units: u32,
     /// In all.
     pub cents: u64,
+    pub state: State,
+    /// In epoch seconds.
+    #[serde(default)]
+    held_until: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub intent_id: Option<String>,
 }
 
-#[derive(Serialize)]
-#[serde(tag = "state", rename_all = "lowercase", rename_all_fields = "camelCase")]
+/// An order leaves `Held` once, and then never changes.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum State {
     Held,
-    Paid { charge_id: String },
-    Declined,
+    Paid,
+    #[serde(alias = "declined")]
+    Released,
+}
+
+impl Order {
+    pub fn from_item(item: Item) -> Result<Self, BoxError> {
+        Ok(serde_dynamo::from_item(item)?)
+    }
+
+    pub fn hold_ends(&self) -> SystemTime {
+        UNIX_EPOCH + Duration::from_secs(self.held_until)
+    }
+
+    pub fn hold_is_over(&self, now: SystemTime) -> bool {
+        now >= self.hold_ends()
+    }
 }
 
 #[derive(Deserialize)]
@@ -62,6 +89,7 @@ impl Shop {
         &self,
         sku: Text,
         units: u32,
+        hold: Duration,
         attempt: &Attempt,
     ) -> Result<Option<Order>, BoxError> {
         let Some(item) = attempt.get(&self.table, [("pk", stock_key(&sku))]).await? else {
@@ -78,21 +106,40 @@ impl Shop {
             sku,
             units,
             cents,
+            state: State::Held,
+            held_until: (attempt.now() + hold).duration_since(UNIX_EPOCH)?.as_secs(),
+            intent_id: None,
         }))
     }
 
-    pub fn save(&self, order: &Order, state: State) -> Result<Put, BoxError> {
-        #[derive(Serialize)]
-        struct Item<'a> {
-            pk: String,
-            #[serde(flatten)]
-            order: &'a Order,
-            #[serde(flatten)]
-            state: State,
-        }
-        let item =
-            serde_dynamo::to_item(Item { pk: format!("order#{}", order.order_id), order, state })?;
-        Ok(Put::builder().table_name(&self.table).set_item(Some(item)).build()?)
+    pub fn order_key(&self, id: Uuid) -> [(&'static str, AttributeValue); 1] {
+        [("pk", S(format!("order#{id}")))]
+    }
+
+    /// A step's order, which the commit that left the step has written.
+    pub async fn order_of_step(&self, id: Uuid, run: &Run) -> Result<Order, BoxError> {
+        Order::from_item(
+            run.get(&self.table, self.order_key(id)).await?.ok_or("the order is missing")?,
+        )
+    }
+
+    pub fn add_order(&self, order: &Order) -> Result<Put, BoxError> {
+        let [(name, key)] = self.order_key(order.order_id);
+        let put =
+            Put::builder().table_name(&self.table).set_item(Some(serde_dynamo::to_item(order)?));
+        Ok(put.item(name, key).build()?)
+    }
+
+    pub fn set_intent(&self, id: Uuid, intent_id: String) -> Result<Update, BoxError> {
+        let update = self.held_order(id).update_expression("SET intentId = :id");
+        Ok(update.expression_attribute_values(":id", S(intent_id)).build()?)
+    }
+
+    pub fn settle(&self, order: &Order, state: State) -> Result<Update, BoxError> {
+        let update = self.held_order(order.order_id).update_expression("SET #state = :state");
+        Ok(update
+            .expression_attribute_values(":state", serde_dynamo::to_attribute_value(state)?)
+            .build()?)
     }
 
     pub fn take_stock(&self, order: &Order) -> Result<Update, BoxError> {
@@ -103,6 +150,17 @@ impl Shop {
 
     pub fn add_stock(&self, sku: &Text, units: u32) -> Result<Update, BoxError> {
         Ok(self.stock(sku, units).update_expression("ADD units :units").build()?)
+    }
+
+    /// An update that fails unless the order is still held.
+    fn held_order(&self, id: Uuid) -> UpdateBuilder {
+        let [(name, key)] = self.order_key(id);
+        Update::builder()
+            .table_name(&self.table)
+            .key(name, key)
+            .condition_expression("#state = :held")
+            .expression_attribute_names("#state", "state")
+            .expression_attribute_values(":held", S("held".into()))
     }
 
     fn stock(&self, sku: &Text, units: u32) -> UpdateBuilder {

@@ -1,52 +1,226 @@
-//! A pretend provider. It keeps its keys in the data file, so it remembers them after a kill.
+//! A pretend Stripe, and a pretend mail service at `/mail`. It follows Stripe's documents:
 //!
-//! It declines the card `declined`. It charges the card `slow`, and then takes five seconds to say so.
+//! - <https://docs.stripe.com/payments/paymentintents/lifecycle>
+//! - <https://docs.stripe.com/api/payment_intents/cancel>
+//! - <https://docs.stripe.com/api/idempotent_requests>
+//! - <https://docs.stripe.com/webhooks>
 
-use std::time::Duration;
+#![allow(dead_code, reason = "the local server and the tests each use a part")]
 
-use aws_sdk_dynamodb::{
-    Client,
-    types::{AttributeValue::S, ReturnValue},
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, Mutex, MutexGuard},
+    time::{SystemTime, UNIX_EPOCH},
 };
+
 use axum::{
-    Json, Router,
-    extract::{Path, State},
-    http::{HeaderMap, StatusCode},
+    Form, Json, Router,
+    extract::State,
+    http::{HeaderMap, Method, StatusCode, Uri},
     routing::post,
 };
-use idempost::BoxError;
+use hmac::{Hmac, KeyInit, Mac};
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
+use uuid::Uuid;
 
-/// Gives its URL.
-pub async fn serve(client: Client, table: String) -> Result<String, BoxError> {
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
+pub const KEY: &str = "sk_test_pretend";
+pub const WEBHOOK_SECRET: &str = "whsec_pretend";
+
+/// The payment methods that it knows.
+pub const VISA: &str = "pm_card_visa";
+pub const DECLINED: &str = "pm_card_visa_chargeDeclined";
+pub const THREE_D_SECURE: &str = "pm_card_authenticationRequired";
+pub const BANK_DEBIT: &str = "pm_usBankAccount_processing";
+
+type Parameters = BTreeMap<String, String>;
+type Answer = (u16, Value);
+
+#[derive(Clone, Default)]
+pub struct Pretend(Arc<Mutex<Books>>);
+
+#[derive(Default)]
+pub struct Books {
+    pub intents: HashMap<String, Value>,
+    /// For each idempotency key, its first request and answer.
+    pub keys: HashMap<String, (String, Answer)>,
+    /// Events that have not been delivered, the oldest first.
+    pub events: Vec<Value>,
+    /// Every call to the mail service: its key, and its order.
+    pub mails: Vec<(String, Value)>,
+    /// The next POST to a path with this ending answers 500, after it has acted or without acting.
+    pub next_500: Option<(&'static str, Acts)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Acts {
+    Yes,
+    No,
+}
+
+impl Pretend {
+    pub fn books(&self) -> MutexGuard<'_, Books> {
+        self.0.lock().unwrap()
+    }
+
+    pub fn router(&self) -> Router {
+        Router::new().route("/mail", post(mail)).fallback(stripe).with_state(self.clone())
+    }
+}
+
+/// Serves `router` on loopback, and gives its URL.
+pub async fn serve(router: Router) -> std::io::Result<String> {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}", listener.local_addr()?);
-    let router = Router::new().route("/{kind}", post(take)).with_state((client, table));
     tokio::spawn(axum::serve(listener, router).into_future());
     Ok(url)
 }
 
-async fn take(
-    State((client, table)): State<(Client, String)>,
-    Path(kind): Path<String>,
+/// The `Stripe-Signature` header for a webhook's body.
+pub fn signature(secret: &str, time: SystemTime, body: &str) -> String {
+    let time = time.duration_since(UNIX_EPOCH).unwrap().as_secs();
+    let mac = Hmac::<sha2::Sha256>::new_from_slice(secret.as_bytes()).unwrap();
+    let digest = mac.chain_update(format!("{time}.{body}")).finalize().into_bytes();
+    format!("t={time},v1={}", hex::encode(digest))
+}
+
+async fn mail(State(pretend): State<Pretend>, headers: HeaderMap, Json(body): Json<Value>) {
+    let key = header(&headers, "idempotency-key").unwrap_or_default();
+    pretend.books().mails.push((key, body["orderId"].clone()));
+}
+
+async fn stripe(
+    State(pretend): State<Pretend>,
+    method: Method,
+    uri: Uri,
     headers: HeaderMap,
-    Json(body): Json<Value>,
-) -> Result<Json<Value>, StatusCode> {
-    let key = headers
-        .get("idempotency-key")
-        .and_then(|key| key.to_str().ok())
-        .ok_or(StatusCode::BAD_REQUEST)?;
-    if body["card"] == "declined" {
-        return Err(StatusCode::PAYMENT_REQUIRED);
+    Form(parameters): Form<Parameters>,
+) -> (StatusCode, Json<Value>) {
+    let is_buyer = uri.path().ends_with("/_authenticate");
+    let (status, body) =
+        if is_buyer || header(&headers, "authorization") == Some(format!("Bearer {KEY}")) {
+            pretend.books().answer(
+                &method,
+                uri.path(),
+                &parameters,
+                header(&headers, "idempotency-key"),
+            )
+        } else {
+            error(401, "api_key_invalid")
+        };
+    (StatusCode::from_u16(status).unwrap(), Json(body))
+}
+
+impl Books {
+    /// The first answer to a key is saved, even a 500.
+    fn answer(
+        &mut self,
+        method: &Method,
+        path: &str,
+        given: &Parameters,
+        key: Option<String>,
+    ) -> Answer {
+        let request = format!("{path} {given:?}");
+        match key.as_ref().and_then(|key| self.keys.get(key)) {
+            Some((first, answer)) if *first == request => return answer.clone(),
+            Some(_) => return error(400, "idempotency_error"),
+            None => {}
+        }
+        let mishap =
+            self.next_500.take_if(|(end, _)| method == Method::POST && path.ends_with(*end));
+        let mut answer = error(500, "api_error");
+        if mishap.is_none_or(|(_, acts)| acts == Acts::Yes) {
+            let real = self.act(method, path, given);
+            answer = if mishap.is_some() { answer } else { real };
+        }
+        self.keys.extend(key.map(|key| (key, (request, answer.clone()))));
+        answer
     }
-    let keep = client.put_item().table_name(table).item("pk", S(format!("{kind}#{key}")));
-    let kept = keep.return_values(ReturnValue::AllOld).send().await;
-    if kept.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?.attributes.is_none() {
-        eprintln!("The pretend provider adds to its {kind}: {body}");
-        if body["card"] == "slow" {
-            tokio::time::sleep(Duration::from_secs(5)).await;
+
+    fn act(&mut self, method: &Method, path: &str, given: &Parameters) -> Answer {
+        let segments: Vec<&str> = path.split('/').collect();
+        let (id, verb) = match segments[1..] {
+            ["v1", "payment_intents"] if method == Method::POST => return self.create(given),
+            ["v1", "payment_intents", id] if method == Method::GET => (id, "read"),
+            ["v1", "payment_intents", id, verb] if method == Method::POST => (id, verb),
+            _ => return error(404, "url_invalid"),
+        };
+        let Some(intent) = self.intents.get(id).cloned() else {
+            return error(404, "resource_missing");
+        };
+        let status = intent["status"].as_str().unwrap_or_default();
+        match (verb, status) {
+            ("read", _) => (200, intent),
+            ("confirm", "requires_confirmation") => self.confirm(&intent),
+            ("cancel", _) if status.starts_with("requires_") => (200, self.change(id, "canceled")),
+            // Not Stripe's: it stands for the buyer's browser.
+            ("_authenticate", "requires_action") => (200, self.change(id, "succeeded")),
+            _ => error(400, "payment_intent_unexpected_state"),
         }
     }
-    Ok(Json(json!({"id": format!("ch_{key}")})))
+
+    fn create(&mut self, given: &Parameters) -> Answer {
+        let get = |name| given.get(name).map(String::as_str);
+        let Some(amount @ 50..=99_999_999) =
+            get("amount").and_then(|cents| cents.parse::<u64>().ok())
+        else {
+            return error(400, "amount_too_small");
+        };
+        if ![VISA, DECLINED, THREE_D_SECURE, BANK_DEBIT].map(Some).contains(&get("payment_method"))
+        {
+            return error(400, "resource_missing");
+        }
+        let id = format!("pi_{}", Uuid::new_v4().simple());
+        let intent = json!({
+            "id": id,
+            "object": "payment_intent",
+            "amount": amount,
+            "client_secret": format!("{id}_secret_{}", Uuid::new_v4().simple()),
+            "metadata": {"orderId": get("metadata[orderId]")},
+            "payment_method": get("payment_method"),
+            "payment_method_types": Vec::from_iter(get("payment_method_types[]")),
+        });
+        self.intents.insert(id.clone(), intent);
+        (200, self.change(&id, "requires_confirmation"))
+    }
+
+    fn confirm(&mut self, intent: &Value) -> Answer {
+        if intent["payment_method_types"] == json!([]) {
+            return error(400, "return_url_required");
+        }
+        let id = intent["id"].as_str().unwrap_or_default();
+        match intent["payment_method"].as_str() {
+            Some(VISA) => (200, self.change(id, "succeeded")),
+            Some(THREE_D_SECURE) => (200, self.change(id, "requires_action")),
+            Some(BANK_DEBIT) => (200, self.change(id, "processing")),
+            _ => {
+                self.change(id, "requires_payment_method");
+                error(402, "card_declined")
+            }
+        }
+    }
+
+    /// Gives an intent a new status, and queues the event that says so.
+    pub fn change(&mut self, id: &str, status: &str) -> Value {
+        let intent = self.intents.get_mut(id).expect("an intent");
+        intent["status"] = status.into();
+        let kind = match status {
+            "requires_confirmation" => "created",
+            "requires_payment_method" => "payment_failed",
+            other => other,
+        };
+        self.events.push(json!({
+            "id": format!("evt_{}", Uuid::new_v4().simple()),
+            "type": format!("payment_intent.{kind}"),
+            "data": {"object": intent},
+        }));
+        intent.clone()
+    }
+}
+
+fn error(status: u16, code: &str) -> Answer {
+    (status, json!({"error": {"code": code}}))
+}
+
+fn header(headers: &HeaderMap, name: &str) -> Option<String> {
+    Some(headers.get(name)?.to_str().ok()?.into())
 }

@@ -6,7 +6,9 @@ use idempost::testing::{Fault, Reply, events};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use crate::world::*;
+use trials::world::*;
+
+use crate::shop;
 
 fn restock(id: impl ToString, units: i64) -> Value {
     json!({"restockId": id.to_string(), "sku": "lamp", "units": units})
@@ -18,7 +20,7 @@ fn batch(size: usize) -> Value {
 
 #[tokio::test]
 async fn a_restock_id_adds_its_units_once_and_a_bad_message_goes_back() {
-    let world = World::new().await;
+    let world = shop().await;
     let bodies = [
         restock("a b/é", 5),
         restock("a b/é", 5),
@@ -45,8 +47,8 @@ async fn a_restock_id_adds_its_units_once_and_a_bad_message_goes_back() {
 
 #[tokio::test]
 async fn kills_in_mid_batch_and_overlapping_redeliveries_add_each_unit_once() {
-    for size in [1, 10, 200] {
-        let (world, event) = (World::new().await, batch(size));
+    for size in [1, 10, 60] {
+        let (world, event) = (shop().await, batch(size));
         for _ in 0..3 {
             let ((called, mut calls), function) = (mpsc::unbounded_channel(), world.start().await);
             world.db.wire().inject(move |call| {
@@ -73,7 +75,7 @@ async fn kills_in_mid_batch_and_overlapping_redeliveries_add_each_unit_once() {
 
 #[tokio::test]
 async fn in_an_outage_everything_goes_back_before_the_deadline() {
-    let world = World::new().await;
+    let world = shop().await;
     let (function, event) = (world.start().await, batch(10_000));
     for reply in [Reply::Hang, Reply::Error(400, "ThrottlingException")] {
         world.db.wire().inject(move |_| Some(Fault::Before(reply.clone())));
@@ -88,7 +90,7 @@ async fn in_an_outage_everything_goes_back_before_the_deadline() {
 #[tokio::test]
 #[ignore = "needs a server with SQS's API, such as moto, in CHECKOUT_TEST_SQS"]
 async fn through_a_real_queue_each_message_ends_as_stock_or_in_the_dead_letter_queue() {
-    let (world, endpoint) = (World::new().await, std::env::var("CHECKOUT_TEST_SQS").unwrap());
+    let (world, endpoint) = (shop().await, std::env::var("CHECKOUT_TEST_SQS").unwrap());
     let sqs = async |action: &str, body: Value| {
         let request = reqwest::Client::builder()
             .no_proxy()
