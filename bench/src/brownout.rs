@@ -99,7 +99,10 @@ async fn hot_item(program: &Path) {
         let start = Instant::now();
         let buy = async |function: &Process| {
             let answer = function
-                .invoke(&lambda::event("/checkout", Uuid::new_v4(), Shop::cart(0)), TIMEOUT)
+                .invoke(
+                    &lambda::event("/checkout", Uuid::new_v4(), Shop::cart(trials::pretend::VISA)),
+                    TIMEOUT,
+                )
                 .await;
             assert_eq!(answer.unwrap()["statusCode"], 201);
         };

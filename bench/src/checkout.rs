@@ -1,31 +1,38 @@
-//! The checkout example against the same one on Powertools: requests, batches and ticks.
+//! The checkout example against the same one on Powertools: requests and batches.
 
 use std::{
     path::Path,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
-use idempost::testing::events;
+use idempost::{
+    Commit, Function, Idempotency,
+    events::Change,
+    testing::{engine, events},
+};
 use serde_json::{Value, json};
+use trials::{
+    pretend::{THREE_D_SECURE, VISA},
+    world::webhook,
+};
 use uuid::Uuid;
 
 use crate::{
     contenders, cost,
-    database::{self, STEPS},
+    database::{self, RECORDS, STEPS, Usage},
     lambda::{self, Process},
     measure::{Samples, millis, peak_megabytes, settled_cpu, table},
     shop::Shop,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(300);
-/// The template's.
-const TICK: Duration = Duration::from_secs(15);
 
 pub async fn run() {
     let ours = contenders::ours("checkout", "checkout");
     let programs =
         [("idempost", &*ours), ("Powertools Node", &contenders::script("node/checkout"))];
     requests(programs).await;
+    parts(&ours).await;
     table(&[
         "Batch",
         "Messages",
@@ -38,12 +45,12 @@ pub async fn run() {
             batches(name, program, size).await;
         }
     }
-    ticks(&ours).await;
+    streams().await;
 }
 
 async fn buy(shop: &Shop, function: &Process, with_receipt: bool) -> f64 {
     let (event, start) =
-        (lambda::event("/checkout", Uuid::new_v4(), Shop::cart(0)), Instant::now());
+        (lambda::event("/checkout", Uuid::new_v4(), Shop::cart(VISA)), Instant::now());
     assert_eq!(function.invoke(&event, TIMEOUT).await.unwrap()["statusCode"], 201);
     let latency = millis(start.elapsed());
     // Ours sends its receipt in a second invocation, from the stream.
@@ -67,14 +74,14 @@ async fn requests(programs: [(&str, &Path); 2]) {
             Samples::default(),
         ));
     }
-    for round in 0..25 {
+    for round in 0..20 {
         for (_, function, shop, cpu) in &mut entries {
             let before = settled_cpu(function).await;
             for _ in 0..100 {
                 buy(shop, function, true).await;
             }
             // The first rounds let Node's compiler settle.
-            cpu.0.extend((round >= 15).then_some((settled_cpu(function).await - before) / 100.0));
+            cpu.0.extend((round >= 12).then_some((settled_cpu(function).await - before) / 100.0));
         }
     }
     table(&[
@@ -93,7 +100,7 @@ async fn requests(programs: [(&str, &Path); 2]) {
         for _ in 0..40 {
             latency.0.push(buy(shop, function, true).await);
         }
-        shop.audit();
+        shop.audit().await;
         let (cpu, latency) = (cpu.median(), latency.median());
         let dollars = cost::of_request(&usage, cpu, latency);
         println!(
@@ -130,7 +137,7 @@ async fn batches(name: &str, program: &Path, size: usize) {
     for _ in 0..if size > 10 { 1 } else { 15 } {
         wall.0.push(send().await.1);
     }
-    assert_eq!(shop.stock_change(), sent);
+    assert_eq!(shop.stock_change().await, sent);
     println!(
         "| {name} | {size} | {:.3} | {:.1} | {:.0} |",
         cpu.median(),
@@ -139,47 +146,75 @@ async fn batches(name: &str, program: &Path, size: usize) {
     );
 }
 
-async fn ticks(program: &Path) {
+/// A stream's batch of changes to different items, and to one, with calls of 20 ms.
+async fn streams() {
+    let shop = Shop::open(0).await;
+    shop.meter.database.slow(|_| Duration::from_millis(19));
+    let idempotency =
+        Idempotency::new(engine::client(&shop.database_url, engine::connector()), RECORDS)
+            .log_to(|_| {});
+    let operation = idempotency.operation("follow");
+    let function = Function::new(&idempotency).stream(move |batch| {
+        let operation = operation.clone();
+        async move {
+            operation.consume(batch, |_: &Change| Ok(()), async |(), _| Ok(Commit::new(()))).await
+        }
+    });
+    table(&["A stream's batch of 200, with calls of 20 ms", "Records a second"]);
+    for (label, items) in [("One item, and so one at a time", 1), ("Different items", 200)] {
+        let change = |index: u64| {
+            events::change(
+                "t",
+                items * 1000 + index,
+                json!({"pk": {"S": (index % items).to_string()}}),
+            )
+        };
+        let start = Instant::now();
+        let answer = events::invoke(&function, &events::batch((0..200).map(change)), TIMEOUT).await;
+        assert_eq!(events::failures(&answer.unwrap()), [""; 0]);
+        println!("| {label} | {:.0} |", 200.0 / start.elapsed().as_secs_f64());
+    }
+}
+
+/// The cold start, and the parts of an order that the peer does not have.
+async fn parts(program: &Path) {
     let shop = Shop::open(1).await;
-    let (buyer, finisher) = (
-        Process::start(&mut shop.command(program)).await,
-        Process::start(&mut shop.command(program)).await,
+    let (mut init, mut first) = (Samples::default(), Samples::default());
+    for _ in 0..30 {
+        let function = Process::start(&mut shop.command(program)).await;
+        let before = settled_cpu(&function).await;
+        buy(&shop, &function, false).await;
+        init.0.push(before);
+        first.0.push(settled_cpu(&function).await - before);
+    }
+    table(&["The checkout", "CPU, ms", "Calls", "Read units", "Write units"]);
+    println!(
+        "| Init | {:.2} | | | |\n| The first order after it | {:.2} | | | |",
+        init.median(),
+        first.median()
     );
-    // Gives the tick's report, and its CPU and wall time.
-    let tick = async || -> (Value, f64, f64) {
-        let (before, start) = (settled_cpu(&finisher).await, Instant::now());
-        let report = finisher.invoke(&events::schedule(), TICK).await.unwrap();
-        let wall = millis(start.elapsed());
-        (report, settled_cpu(&finisher).await - before, wall)
+
+    let function = Process::start(&mut shop.command(program)).await;
+    let row = async |label: &str, status: u16, mut next: Box<dyn FnMut() -> Value + '_>| {
+        let mut send = async || {
+            assert_eq!(function.invoke(&next(), TIMEOUT).await.unwrap()["statusCode"], status)
+        };
+        let before = settled_cpu(&function).await;
+        for _ in 0..300 {
+            send().await;
+        }
+        let cpu = (settled_cpu(&function).await - before) / 300.0;
+        let Usage { calls, read_units, write_units } = shop.meter.measure(send()).await;
+        println!("| {label} | {cpu:.2} | {calls} | {read_units} | {write_units} |");
     };
-    table(&["A tick", "Steps finished", "Left", "CPU, ms", "Wall, ms"]);
-    for records in [0, 1_000_000] {
-        database::fill(&shop.database, records);
-        let mut idle = Vec::new();
-        for _ in 0..51 {
-            idle.push(tick().await);
-        }
-        idle.sort_by(|a, b| a.1.total_cmp(&b.1));
-        println!(
-            "| Idle, beside {records} records | 0 | 0 | {:.2} | {:.2} |",
-            idle[25].1, idle[25].2
-        );
+    let order = || lambda::event("/checkout", Uuid::new_v4(), Shop::cart(THREE_D_SECURE));
+    for (label, padding) in [("Its webhook", 0), ("The same, of 135 KB", 135_000)] {
+        row("An order that needs 3-D Secure, with its timer", 202, Box::new(order)).await;
+        let approve = || {
+            let mut event = shop.approve_one().unwrap();
+            event["data"]["object"]["description"] = "x".repeat(padding).into();
+            webhook(&event.to_string(), SystemTime::now())
+        };
+        row(label, 200, Box::new(approve)).await;
     }
-    for _ in 0..10_000 {
-        buy(&shop, &buyer, false).await;
-    }
-    database::model_latency(&shop.meter.database);
-    shop.provider_wire.slow(|_| Duration::from_millis(100));
-    for number in 1..=10 {
-        let (report, cpu, wall) = tick().await;
-        println!(
-            "| {number} over 10,000 receipts | {} | {} | {cpu:.0} | {wall:.0} |",
-            report["finishedSteps"], report["unfinishedSteps"]
-        );
-        if report["unfinishedSteps"] == 0 {
-            break;
-        }
-    }
-    assert_eq!(shop.audit(), 10_000);
-    println!("\nThe finisher's peak memory: {:.1} MB", peak_megabytes(&finisher.child));
 }

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use crate::{
     chart,
-    contenders::{self, Contender},
+    contenders::{self, Contender, Kind},
     cost,
     database::{self, OverTls, Usage},
     lambda::{self, Process},
@@ -36,6 +36,8 @@ struct Entry {
     command: Command,
     function: Process,
     cold: Timings,
+    /// The part of the cold start's CPU that comes after init.
+    after_init: Samples,
     /// The first orders and replays after a cold start.
     young: [Timings; 2],
     warm: [Timings; 4],
@@ -44,14 +46,18 @@ struct Entry {
 fn command(contender: &Contender, database: &OverTls) -> Command {
     let mut command = lambda::command(&contender.program, &database.url);
     // Ours has its roots compiled in, as Node has, so it reads only the benchmark's own.
-    let roots = if contender.is_ours { &database.authority } else { &database.roots };
+    let roots = if contender.kind == Kind::Ours { &database.authority } else { &database.roots };
     command
         // Lambda's credentials have a session token of about this size, which every call signs.
         .env("AWS_SESSION_TOKEN", "t".repeat(1000))
         .env("SSL_CERT_FILE", roots)
         .env("AWS_CA_BUNDLE", &database.roots)
         .env("NODE_EXTRA_CA_CERTS", &database.authority)
-        .env("IDEMPOTENCY_LOOKUP", contender.lookup)
+        .env("LLRT_EXTRA_CA_CERTS", &database.authority)
+        // LLRT would call AWS's own host during init.
+        .env("LLRT_SDK_CONNECTION_WARMUP", "0")
+        .env("LLRT_NET_ALLOW", database.url.trim_start_matches("https://"))
+        .envs(contender.variables.clone())
         .stdout(File::options().create(true).append(true).open(LOG).unwrap());
     command
 }
@@ -118,13 +124,23 @@ impl Entry {
     async fn round(&mut self) {
         let start = Instant::now();
         let cold = Process::start(&mut self.command).await;
-        send(&self.contender, &cold, 0, &mut new_order()).await;
-        self.cold.wall.0.push(millis(start.elapsed()));
-        self.cold.cpu.0.push(settled_cpu(&cold).await);
+        cold.ready().await;
+        let init_wall = millis(start.elapsed());
+        let init_cpu = settled_cpu(&cold).await;
+        let first_wall = send(&self.contender, &cold, 0, &mut new_order()).await;
+        let cpu = settled_cpu(&cold).await;
+        self.cold.wall.0.push(init_wall + first_wall);
+        self.cold.cpu.0.push(cpu);
+        self.after_init.0.push(cpu - init_cpu);
         batches(&self.contender, &cold, &mut self.young).await;
         drop(cold);
         let kinds = self.kinds();
         batches(&self.contender, &self.function, &mut self.warm[..kinds]).await;
+    }
+
+    /// Init has a whole core, and what follows it a fourteenth of one.
+    fn first_answer(&self) -> f64 {
+        self.cold.cpu.median() + 13.0 * self.after_init.median()
     }
 
     fn headline(&self) -> [f64; 4] {
@@ -145,6 +161,7 @@ pub async fn run(rounds: usize, contenders: Vec<Contender>) {
             command,
             function,
             cold: Timings::default(),
+            after_init: Samples::default(),
             young: Default::default(),
             warm: Default::default(),
         });
@@ -154,7 +171,7 @@ pub async fn run(rounds: usize, contenders: Vec<Contender>) {
         fastrand::shuffle(&mut order);
         for entry in order {
             if round == WARM_UP_ROUNDS {
-                (entry.cold, entry.young, entry.warm) = Default::default();
+                (entry.cold, entry.after_init, entry.young, entry.warm) = Default::default();
             }
             entry.round().await;
         }
@@ -210,20 +227,50 @@ fn report(entries: &[Entry]) {
         );
     }
 
-    table(&["In a new process", "First 100 orders, CPU, ms", "First 100 replays, CPU, ms"]);
-    for Entry { contender, young: [new, replay], .. } in entries {
-        println!("| {} | {:.3} | {:.3} |", contender.name, new.cpu.median(), replay.cpu.median());
+    table(&[
+        "In a new process",
+        "After init, CPU, ms",
+        "That in warm orders",
+        "First answer at 128 MB, ms",
+        "First 100 orders, CPU, ms",
+        "First 100 replays, CPU, ms",
+    ]);
+    for entry @ Entry { contender, young: [new, replay], .. } in entries {
+        let after_init = entry.after_init.median();
+        println!(
+            "| {} | {after_init:.2} | {:.1} | {:.1} | {:.3} | {:.3} |",
+            contender.name,
+            after_init / entry.warm[0].cpu.median(),
+            entry.first_answer(),
+            new.cpu.median(),
+            replay.cpu.median()
+        );
     }
 
-    if entries.iter().all(|entry| entry.contender.is_ours) {
+    let (peers, others): (Vec<_>, Vec<_>) =
+        entries.iter().partition(|entry| entry.contender.kind == Kind::Powertools);
+    if peers.is_empty() {
         return;
     }
-    table(&["Lead over the better Powertools", "Cold start", "New order", "Replay", "Memory"]);
-    let [ref rust @ .., (_, node), (_, python)] = rows[..] else { unreachable!() };
-    for (name, figures) in rust {
-        let ratios: [_; 4] =
-            std::array::from_fn(|i| format!("{:.2}×", node[i].min(python[i]) / figures[i]));
-        println!("| {name} | {} |", ratios.join(" | "));
+    let figures = |entry: &Entry| [&[entry.first_answer()], &entry.headline()[..]].concat();
+    table(&[
+        "Lead over the best Powertools",
+        "First answer",
+        "Cold start",
+        "New order",
+        "Replay",
+        "Memory",
+    ]);
+    for entry in others {
+        let lead = |(index, ours): (usize, f64)| {
+            let best = peers
+                .iter()
+                .min_by(|a, b| figures(a)[index].total_cmp(&figures(b)[index]))
+                .unwrap();
+            format!("{:.2}× {}", figures(best)[index] / ours, best.contender.name)
+        };
+        let leads: Vec<String> = figures(entry).into_iter().enumerate().map(lead).collect();
+        println!("| {} | {} |", entry.contender.name, leads.join(" | "));
     }
     std::fs::write("target/bench/compare.svg", chart::svg(measures, &rows)).unwrap();
 }

@@ -12,12 +12,19 @@ pub struct Contender {
     pub program: PathBuf,
     /// What would be uploaded to Lambda.
     pub artifact: PathBuf,
-    pub is_ours: bool,
+    pub kind: Kind,
     /// Only `orders` has a `GET`.
     pub has_get: bool,
-    pub lookup: &'static str,
+    pub variables: Vec<(&'static str, String)>,
     /// A request's body. Another number makes it another request.
     pub body: fn(u32) -> Value,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Ours,
+    Textbook,
+    Powertools,
 }
 
 pub fn run(command: &mut Command) {
@@ -43,39 +50,45 @@ fn textbook(target_dir: &str, no_jitter: &str) -> PathBuf {
     Path::new(target_dir).join("release/textbook")
 }
 
-fn binary(name: &str, program: PathBuf, is_ours: bool) -> Contender {
+fn binary(name: &str, program: PathBuf, kind: Kind) -> Contender {
     let body = |quantity| json!({"productId": "sku-1", "quantity": quantity});
     Contender {
         name: name.into(),
         artifact: program.clone(),
         program,
-        is_ours,
-        has_get: is_ours,
-        lookup: "first",
+        kind,
+        has_get: kind == Kind::Ours,
+        variables: Vec::new(),
         body,
     }
 }
 
-pub fn builds(others: Vec<PathBuf>) -> Vec<Contender> {
+/// `others` are more builds of `orders`, and `guides` of the guide's function.
+pub fn builds(others: Vec<PathBuf>, guides: Vec<PathBuf>) -> Vec<Contender> {
     let (orders, starter) = (ours("idempost", "orders"), ours("starter", "starter"));
     run(cargo_build("target").args(["--example", "one_write"]));
+    let guide = |name: &str, program| Contender {
+        has_get: false,
+        body: |number| json!({"title": format!("No coffee on floor {number}")}),
+        ..binary(name, program, Kind::Ours)
+    };
     let builds = [
-        binary("idempost", orders.clone(), true),
-        Contender {
-            has_get: false,
-            body: |number| json!({"title": format!("No coffee on floor {number}")}),
-            ..binary("idempost, the guide's function", starter, true)
-        },
+        binary("idempost", orders.clone(), Kind::Ours),
+        guide("idempost, the guide's function", starter),
         Contender {
             has_get: false,
             body: |cents| json!({"account": "account-1", "cents": cents}),
-            ..binary("idempost, one write", "target/release/examples/one_write".into(), true)
+            ..binary("idempost, one write", "target/release/examples/one_write".into(), Kind::Ours)
         },
-        Contender { lookup: "skip", ..binary("idempost, write first", orders, true) },
+        Contender {
+            variables: vec![("IDEMPOTENCY_LOOKUP", "skip".into())],
+            ..binary("idempost, write first", orders, Kind::Ours)
+        },
     ];
     builds
         .into_iter()
-        .chain(others.into_iter().map(|path| binary(&path.display().to_string(), path, true)))
+        .chain(others.into_iter().map(|path| binary(&path.display().to_string(), path, Kind::Ours)))
+        .chain(guides.into_iter().map(|path| guide(&path.display().to_string(), path)))
         .collect()
 }
 
@@ -91,18 +104,33 @@ pub fn script(program: &str) -> PathBuf {
 pub fn peers() -> [Contender; 4] {
     let script = |name, program, artifact| Contender {
         artifact: script(artifact),
-        ..binary(name, script(program), false)
+        ..binary(name, script(program), Kind::Powertools)
     };
     [
         binary(
             "Textbook Rust, no jitter entropy",
             textbook("target/bench/textbook-no-jitter", "1"),
-            false,
+            Kind::Textbook,
         ),
-        binary("Textbook Rust", textbook("target/bench/textbook", "0"), false),
+        binary("Textbook Rust", textbook("target/bench/textbook", "0"), Kind::Textbook),
         script("Powertools Node", "node/handler", "node/handler.mjs"),
         script("Powertools Python", "python/bootstrap", "python/venv/lib"),
     ]
+}
+
+/// Node's handler on LLRT. Its own warm-up would call AWS, so in the second of these the handler
+/// connects to the benchmark's endpoint during init instead.
+pub fn on_llrt(llrt: &Path) -> [Contender; 2] {
+    let folder = std::path::absolute(script("llrt/handler.mjs").parent().unwrap()).unwrap();
+    [("Powertools LLRT", "handler"), ("Powertools LLRT, connected in init", "connected")].map(
+        |(name, file)| {
+            let variables = vec![
+                ("_HANDLER", format!("{file}.handler")),
+                ("LAMBDA_TASK_ROOT", folder.display().to_string()),
+            ];
+            Contender { variables, ..binary(name, llrt.into(), Kind::Powertools) }
+        },
+    )
 }
 
 pub fn size(path: &Path) -> u64 {

@@ -34,14 +34,17 @@ use crate::contenders;
 pub const ORDERS: &str = "orders";
 pub const RECORDS: &str = "records";
 pub const STEPS: &str = "steps";
+pub const TIMERS: &str = "timers";
+pub const TABLES: [(&str, &[&str]); 4] =
+    [(ORDERS, &["pk"]), (RECORDS, &["pk"]), (STEPS, &["pk"]), (TIMERS, &["pk", "sk"])];
 const SYSTEM_ROOTS: [&str; 2] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
 
 /// Serves `database` with its tables, and gives its URL.
 pub async fn serve(database: Database) -> String {
     let url = engine::serve(database, ([127, 0, 0, 1], 0).into()).unwrap();
-    for table in [ORDERS, RECORDS, STEPS] {
-        engine::create_table(&engine::client(&url, engine::connector()), table, &["pk"])
+    for (table, keys) in TABLES {
+        engine::create_table(&engine::client(&url, engine::connector()), table, keys)
             .await
             .unwrap();
     }
@@ -50,10 +53,16 @@ pub async fn serve(database: Database) -> String {
 
 /// Adds items the size of an order's record.
 pub fn fill(database: &Database, records: usize) {
-    let record = |_| json!({"pk": {"S": format!("idempost#{}", Uuid::new_v4())}, "x": {"S": "x".repeat(500)}});
-    for _ in 0..records / 1000 {
-        let items = serde_json::from_value((0..1000).map(record).collect()).unwrap();
-        database.import_items(RECORDS, items, Default::default()).unwrap();
+    let record = || json!({"pk": {"S": format!("idempost#{}", Uuid::new_v4())}, "x": {"S": "x".repeat(500)}});
+    import(database, RECORDS, records, record);
+}
+
+pub fn import(database: &Database, table: &str, count: usize, mut item: impl FnMut() -> Value) {
+    for done in (0..count).step_by(1000) {
+        let items = (done..count.min(done + 1000)).map(|_| item()).collect();
+        database
+            .import_items(table, serde_json::from_value(items).unwrap(), Default::default())
+            .unwrap();
     }
 }
 
@@ -152,7 +161,9 @@ impl HttpConnector for Meter {
         if self.usage.lock().unwrap().is_none() {
             return self.database.call(request);
         }
-        let is_read = request.headers().get("x-amz-target").unwrap().ends_with("GetItem");
+        let is_read = ["GetItem", "Query", "Scan"]
+            .iter()
+            .any(|read| request.headers().get("x-amz-target").unwrap().ends_with(read));
         let mut body: Value = serde_json::from_slice(request.body().bytes().unwrap()).unwrap();
         body["ReturnConsumedCapacity"] = "TOTAL".into();
         *request.body_mut() = body.to_string().into();

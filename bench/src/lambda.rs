@@ -7,7 +7,7 @@ use idempost::testing::lambda_command;
 use serde_json::Value;
 use uuid::Uuid;
 
-use crate::database::{ORDERS, RECORDS, STEPS};
+use crate::database::{ORDERS, RECORDS, STEPS, TIMERS};
 
 /// Every function's business table is the same one, by whichever name it knows it.
 pub fn command(program: impl AsRef<OsStr>, endpoint: &str) -> Command {
@@ -15,7 +15,11 @@ pub fn command(program: impl AsRef<OsStr>, endpoint: &str) -> Command {
     command.envs(
         ["ORDERS_TABLE", "TICKETS_TABLE", "LEDGER_TABLE", "SHOP_TABLE"].map(|name| (name, ORDERS)),
     );
-    command.envs([("IDEMPOTENCY_TABLE", RECORDS), ("STEPS_TABLE", STEPS)]);
+    command.envs([
+        ("IDEMPOTENCY_TABLE", RECORDS),
+        ("STEPS_TABLE", STEPS),
+        ("TIMERS_TABLE", TIMERS),
+    ]);
     command
 }
 
@@ -24,6 +28,7 @@ pub fn event(path: &str, key: Uuid, body: Value) -> Value {
     let mut event: Value =
         serde_json::from_str(include_str!("../../events/create-order.json")).unwrap();
     (event["rawPath"], event["body"]) = (path.into(), body.to_string().into());
+    event["requestContext"]["routeKey"] = format!("POST {path}").into();
     event["headers"]["idempotency-key"] = key.to_string().into();
     event
 }

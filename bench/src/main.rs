@@ -3,10 +3,12 @@
 mod brownout;
 mod chart;
 mod checkout;
+mod commands;
 mod compare;
 mod contenders;
 mod cost;
 mod database;
+mod finisher;
 mod lambda;
 mod measure;
 mod shop;
@@ -32,14 +34,24 @@ enum Command {
         /// Another build of `orders` to enter, such as the one from `sam build`
         #[arg(long, value_name = "BINARY")]
         with: Vec<PathBuf>,
-        /// Only our own functions, for tuning and profiling
+        /// Another build of the guide's function
+        #[arg(long, value_name = "BINARY")]
+        with_guide: Vec<PathBuf>,
+        /// An LLRT binary with the DynamoDB SDK built in, to run Powertools on
+        #[arg(long, value_name = "BINARY")]
+        llrt: Option<PathBuf>,
+        /// Without the peers that it builds, for tuning and profiling
         #[arg(long)]
         no_peers: bool,
     },
     /// Fifty functions that share forty calls a second, beside Powertools; and fifty buyers of one item
     Brownout,
-    /// The checkout example's requests, batches and ticks, beside Powertools
+    /// The checkout example's requests and batches, beside Powertools
     Checkout,
+    /// The finisher on backlogs, outages and timers
+    Finisher,
+    /// The operator's commands on 100,000 steps
+    Commands,
     /// The library and the local server on small and large inputs
     Width,
     /// Many requests through random faults and kills, and then an audit
@@ -57,8 +69,9 @@ async fn main() {
     std::env::set_current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("..")).unwrap();
     std::fs::create_dir_all("target/bench").unwrap();
     match Cli::parse().command {
-        Command::Compare { rounds, with, no_peers } => {
-            let mut contenders = contenders::builds(with);
+        Command::Compare { rounds, with, with_guide, llrt, no_peers } => {
+            let mut contenders = contenders::builds(with, with_guide);
+            contenders.extend(llrt.iter().flat_map(|llrt| contenders::on_llrt(llrt)));
             if !no_peers {
                 contenders.extend(contenders::peers());
             }
@@ -67,6 +80,8 @@ async fn main() {
         Command::Width => width::run().await,
         Command::Brownout => brownout::run().await,
         Command::Checkout => checkout::run().await,
+        Command::Finisher => finisher::run().await,
+        Command::Commands => commands::run().await,
         Command::Soak { requests, checkouts } => {
             soak::orders(requests).await;
             soak::checkouts(checkouts).await;

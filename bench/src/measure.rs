@@ -28,9 +28,14 @@ pub fn thread_cpu_millis() -> f64 {
 
 /// The peak of a process's resident memory.
 pub fn peak_megabytes(process: &Child) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
-    let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+    try_peak_megabytes(process).expect("the process is alive")
+}
+
+/// `None` once the process has ended.
+pub fn try_peak_megabytes(process: &Child) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).ok()?;
+    let line = status.lines().find(|line| line.starts_with("VmHWM"))?;
+    Some(line.split_whitespace().nth(1)?.parse::<f64>().ok()? / 1024.0)
 }
 
 #[derive(Default)]

@@ -3,20 +3,24 @@
 use std::{
     cell::{Cell, RefCell},
     collections::{HashMap, HashSet},
-    process::{Command, Stdio},
+    process::Stdio,
     time::{Duration, Instant},
 };
 
 use futures_util::future::join_all;
 use idempost::testing::{Fault, Reply, TestDb, events};
 use serde_json::{Value, json};
+use trials::{
+    pretend::{THREE_D_SECURE, VISA},
+    world::{World, checkout, webhook},
+};
 use uuid::Uuid;
 
 use crate::{
     contenders,
     lambda::{self, Process},
     measure::peak_megabytes,
-    shop::Shop,
+    shop::UNITS,
 };
 
 const PROCESSES: usize = 12;
@@ -52,12 +56,12 @@ impl Clients {
     async fn order(
         &self,
         function: &mut Process,
-        command: &mut Command,
+        start: &mut impl AsyncFnMut() -> Process,
         mortal: bool,
-        (path, body): &(&str, Value),
+        event: impl Fn(Uuid) -> Value,
     ) {
         let key = self.next_key();
-        let event = lambda::event(path, key, body.clone());
+        let event = event(key);
         for _ in 0..100 {
             let doomed = mortal && fastrand::u8(..100) == 0;
             let lifetime =
@@ -65,7 +69,7 @@ impl Clients {
             let Ok(answer) = tokio::time::timeout(lifetime, function.invoke(&event, TIMEOUT)).await
             else {
                 self.note("kills");
-                *function = Process::start(command).await;
+                *function = start().await;
                 continue;
             };
             let mut answer = answer.expect("an answer before the deadline");
@@ -73,7 +77,8 @@ impl Clients {
                 self.note("503s");
                 continue;
             }
-            assert_eq!(answer["statusCode"], 201, "{answer}");
+            // A checkout may also need 3-D Secure, or outlast its hold.
+            assert!([201, 202, 402].map(Value::from).contains(&answer["statusCode"]), "{answer}");
             if answer["headers"].as_object_mut().unwrap().remove("idempotent-replayed").is_some() {
                 self.note("replays");
             }
@@ -111,15 +116,16 @@ pub async fn orders(requests: usize) {
         _ => random_fault(),
     });
 
-    let request = ("/orders", json!({"productId": "sku-1", "quantity": 1}));
+    let event = |key| lambda::event("/orders", key, json!({"productId": "sku-1", "quantity": 1}));
     let process = async |index: usize| {
         let mut command = db.command(&program).await;
         command.envs([("ORDERS_TABLE", &orders), ("IDEMPOTENCY_TABLE", &records)]);
         command.env("IDEMPOTENCY_LOOKUP", ["first", "skip"][index % 2]).stdout(Stdio::null());
-        let mut function = Process::start(&mut command).await;
+        let mut start = async || Process::start(&mut command).await;
+        let mut function = start().await;
         let mut early = None;
         while clients.sent.replace(clients.sent.get() + 1) < requests {
-            clients.order(&mut function, &mut command, index >= LONG_LIVED, &request).await;
+            clients.order(&mut function, &mut start, index >= LONG_LIVED, event).await;
             if clients.sent.get() >= requests / 10 {
                 early.get_or_insert_with(|| peak_megabytes(&function.child));
             }
@@ -152,52 +158,69 @@ pub async fn orders(requests: usize) {
     }
 }
 
-/// The same clients against the checkout example, with faults at the provider too, and with
-/// finishers that are killed.
+/// The same clients against the checkout example, with faults at Stripe too, and with finishers
+/// that are killed. A third of the cards need 3-D Secure, and half of those buyers leave. Webhooks
+/// come late, twice or never, and the clock jumps, so that timers come due all the while.
 pub async fn checkouts(requests: usize) {
     let program = contenders::ours("checkout", "checkout");
-    let (shop, clients, start) = (Shop::open(1).await, Clients::default(), Instant::now());
-    for wire in [&shop.meter.database, &shop.provider_wire] {
-        wire.inject(|_| random_fault());
-    }
-    let request = ("/checkout", Shop::cart(0));
+    let world = World::with_stock(program.display().to_string(), UNITS).await;
+    let (clients, start) = (Clients::default(), Instant::now());
+    let wires = [world.db.wire(), &world.provider_wire];
+    wires.iter().for_each(|wire| wire.inject(|_| random_fault()));
+    // The clock jumps only between invocations, whose deadlines would jump with it.
+    let between = tokio::sync::RwLock::new(());
+    let event =
+        |key: Uuid| checkout(key, 1, [VISA, VISA, THREE_D_SECURE][key.as_u128() as usize % 3]);
     let process = async |index: usize| {
-        let mut command = shop.command(&program);
-        let mut function = Process::start(&mut command).await;
+        let mut command = world.command().await;
+        let mut start = async || world.start_as(&mut command).await;
+        let mut function = start().await;
         while clients.sent.replace(clients.sent.get() + 1) < requests {
-            clients.order(&mut function, &mut command, index >= LONG_LIVED, &request).await;
+            if fastrand::u16(..500) == 0 {
+                let _alone = between.write().await;
+                world.advance(Duration::from_mins(4));
+            }
+            let _busy = between.read().await;
+            clients.order(&mut function, &mut start, index >= LONG_LIVED, event).await;
+            for event in world.take_events() {
+                let intent = &event["data"]["object"];
+                let id = intent["id"].as_str().unwrap();
+                if world.pretend.books().intents[id]["status"] == "requires_action"
+                    && event["type"] == "payment_intent.requires_action"
+                    && fastrand::bool()
+                {
+                    world.pretend.books().change(id, "succeeded");
+                }
+                for _ in 0..fastrand::u8(..3) {
+                    function.invoke(&webhook(&event.to_string(), world.db.now()), TIMEOUT).await;
+                }
+            }
             if fastrand::u8(..20) == 0 {
-                let lifetime = Duration::from_millis(fastrand::u64(..200));
-                if tokio::time::timeout(lifetime, function.invoke(&events::schedule(), TIMEOUT))
+                let lifetime = Duration::from_millis(fastrand::u64(..1500));
+                let tick = events::schedule();
+                if tokio::time::timeout(lifetime, function.invoke(&tick, 2 * TIMEOUT))
                     .await
                     .is_err()
                 {
                     clients.note("finishers killed");
-                    function = Process::start(&mut command).await;
+                    function = start().await;
                 }
-                tokio::join!(shop.meter.database.land_late(), shop.provider_wire.land_late());
+                tokio::join!(wires[0].land_late(), wires[1].land_late());
             }
         }
     };
     join_all((0..PROCESSES).map(process)).await;
     println!("{requests} checkouts in {:.0?}, with {:?}", start.elapsed(), clients.events.take());
 
-    for wire in [&shop.meter.database, &shop.provider_wire] {
+    for wire in wires {
         wire.heal();
         wire.land_late().await;
     }
-    // A step whose finisher failed again and again waits up to ten minutes.
-    let (finisher, end) = (
-        Process::start(&mut shop.command(&program)).await,
-        Instant::now() + Duration::from_mins(11),
+    let paid = world.audit(&world.start().await, "the soak").await.len();
+    let (orders, keys) = (world.orders().await.len(), clients.answers.take().len());
+    assert_eq!(orders, keys);
+    println!(
+        "{keys} keys acknowledged = orders. {paid} paid = succeeded intents = receipts = units sold; {} released; none held",
+        orders - paid
     );
-    while finisher.invoke(&events::schedule(), Duration::from_secs(15)).await.unwrap()["unfinishedSteps"]
-        != 0
-    {
-        assert!(Instant::now() < end, "steps are left");
-        tokio::time::sleep(Duration::from_secs(1)).await;
-    }
-    let paid = shop.audit();
-    assert_eq!(paid, clients.answers.take().len());
-    println!("{paid} keys acknowledged = paid orders = charges = receipts = units sold; none held");
 }

@@ -222,6 +222,16 @@ impl Function {
     }
 }
 
+/// The context of an invocation that does not come from Lambda, with `within` until its deadline.
+#[cfg(any(feature = "lambda", feature = "local", feature = "testing"))]
+pub(crate) fn context(within: std::time::Duration) -> Context {
+    let deadline = crate::store::attributes::since_epoch(std::time::SystemTime::now() + within);
+    let mut context = Context::default();
+    context.request_id = uuid::Uuid::new_v4().to_string();
+    context.deadline = deadline.as_millis() as u64;
+    context
+}
+
 /// Gives users' own `tracing` lines the ids that lambda_http's loop would.
 pub(crate) fn span_of(context: &Context) -> Span {
     tracing::info_span!(

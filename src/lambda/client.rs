@@ -24,7 +24,10 @@ use aws_sdk_dynamodb::{
         timeout::TimeoutConfig,
     },
 };
-use aws_smithy_runtime_api::client::interceptors::{disable_interceptor, dyn_dispatch_hint};
+use aws_smithy_runtime_api::client::{
+    http::SharedHttpConnector,
+    interceptors::{disable_interceptor, dyn_dispatch_hint},
+};
 
 use super::https;
 use crate::{
@@ -32,7 +35,8 @@ use crate::{
     function::{aws::Reach, env::Env},
 };
 
-pub(super) async fn env() -> Result<Env, BoxError> {
+/// Also gives the client's connector.
+pub(super) async fn env() -> Result<(Env, SharedHttpConnector), BoxError> {
     let endpoint = variable("AWS_ENDPOINT_URL_DYNAMODB").or_else(|| variable("AWS_ENDPOINT_URL"));
     // `sam local` passes on the developer's real credentials.
     if endpoint.is_none() && variable("AWS_SAM_LOCAL").is_some() {
@@ -44,7 +48,8 @@ pub(super) async fn env() -> Result<Env, BoxError> {
     }
     let region = EnvironmentVariableRegionProvider::new().region().await;
     let region = region.ok_or("AWS_REGION is not set. Set it to the tables' Region.")?;
-    let https = https::for_region(region.as_ref())?;
+    let connector = https::for_region(region.as_ref())?;
+    let https = https::shared(connector.clone());
     let credentials = credentials(&https).await?;
     let mut config = Config::builder()
         .behavior_version(BehaviorVersion::latest())
@@ -66,16 +71,14 @@ pub(super) async fn env() -> Result<Env, BoxError> {
     if variable("AWS_SAM_LOCAL").is_none() {
         env.reach = Reach::Aws(credentials);
     }
-    Ok(env)
+    Ok((env, connector))
 }
 
 async fn credentials(https: &SharedHttpClient) -> Result<SharedCredentialsProvider, BoxError> {
     let fixed = EnvironmentVariableCredentialsProvider::new().provide_credentials().await.ok();
     // Whatever is in the variables of a snapshot has expired by the time that it is restored.
-    let is_snapshot =
-        variable("AWS_LAMBDA_INITIALIZATION_TYPE").is_some_and(|kind| kind == "snap-start");
     let has_endpoint = variable("AWS_CONTAINER_CREDENTIALS_FULL_URI").is_some();
-    if has_endpoint && (is_snapshot || fixed.is_none()) {
+    if has_endpoint && (is_snapshot() || fixed.is_none()) {
         let config = ProviderConfig::without_region().with_http_client(https.clone());
         return Ok(SharedCredentialsProvider::new(
             EcsCredentialsProvider::builder().configure(&config).build(),
@@ -84,6 +87,10 @@ async fn credentials(https: &SharedHttpClient) -> Result<SharedCredentialsProvid
     Ok(SharedCredentialsProvider::new(
         fixed.ok_or("AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY must be set.")?,
     ))
+}
+
+pub(super) fn is_snapshot() -> bool {
+    variable("AWS_LAMBDA_INITIALIZATION_TYPE").is_some_and(|kind| kind == "snap-start")
 }
 
 pub(super) fn variable(name: &str) -> Option<String> {

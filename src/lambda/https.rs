@@ -30,16 +30,20 @@ const PROXIES: [&str; 6] =
 
 /// An HTTPS client for any AWS SDK, with the system's trust store and the standard proxy variables.
 pub fn with_system_roots() -> SharedHttpClient {
+    shared(sdk_connector())
+}
+
+fn sdk_connector() -> Connector {
     let connector = Connector::builder().tls_provider(Provider::Rustls(CryptoMode::Ring));
-    shared(connector.proxy_config(ProxyConfig::from_env()).build())
+    connector.proxy_config(ProxyConfig::from_env()).build()
 }
 
 /// The SDK's connector can only parse its roots, which would be half of a cold start. Mozilla's
 /// are compiled in, already parsed.
-pub(super) fn for_region(region: &str) -> Result<SharedHttpClient, BoxError> {
+pub(super) fn for_region(region: &str) -> Result<SharedHttpConnector, BoxError> {
     // The isolated partitions have authorities of their own, and so may a proxy.
     if region.contains("-iso") || PROXIES.iter().any(|name| variable(name).is_some()) {
-        return Ok(with_system_roots());
+        return Ok(SharedHttpConnector::new(sdk_connector()));
     }
     let mut roots = RootCertStore::empty();
     if variable("SSL_CERT_FILE").or(variable("SSL_CERT_DIR")).is_none() {
@@ -62,13 +66,13 @@ pub(super) fn for_region(region: &str) -> Result<SharedHttpClient, BoxError> {
     let mut tcp = connect::HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
-    Ok(shared(Direct(
+    Ok(SharedHttpConnector::new(Direct(
         Client::builder(TokioExecutor::new()).build(HttpsConnector::from((tcp, tls))),
     )))
 }
 
 /// The SDK's own client would build a connector, and parse the roots, for each set of timeouts.
-fn shared(connector: impl HttpConnector + 'static) -> SharedHttpClient {
+pub(super) fn shared(connector: impl HttpConnector + 'static) -> SharedHttpClient {
     let connector = SharedHttpConnector::new(connector);
     http_client_fn(move |_, _| connector.clone())
 }

@@ -2,6 +2,7 @@
 
 mod client;
 mod https;
+mod warm_up;
 
 use std::{
     process::ExitCode,
@@ -26,7 +27,15 @@ use crate::{
 ///
 /// If that cannot start, it prints why and gives a failure.
 pub fn run(build: impl AsyncFnOnce(Env) -> Result<Function, BoxError>) -> ExitCode {
-    let serve = async { serve(build(client::env().await?).await?).await };
+    let serve = async {
+        let (env, connector) = client::env().await?;
+        let function = build(env).await?;
+        // A snapshot must hold no connection and no credentials.
+        if !client::is_snapshot() {
+            warm_up::warm_up(function.idempotency(), connector).await;
+        }
+        serve(function).await
+    };
     // Managed Instances send several invocations at once, and have the cores for them.
     let mut runtime = match client::variable("AWS_LAMBDA_MAX_CONCURRENCY") {
         Some(_) => tokio::runtime::Builder::new_multi_thread(),

@@ -19,14 +19,11 @@ use serde_json::value::RawValue;
 use tokio::{sync::RwLock, time::timeout};
 use tracing::Instrument;
 
-use super::{
-    TIMEOUT,
-    stand_in::{context, through_gateway},
-};
+use super::{TIMEOUT, stand_in::through_gateway};
 use crate::{
     Response,
     error::Error,
-    function::{Function, span_of},
+    function::{Function, context, span_of},
     http::{
         body::{json_body_up_to, json_response},
         problem::Problem,

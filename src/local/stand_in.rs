@@ -1,25 +1,13 @@
-//! What API Gateway and Lambda would add to a request.
-
-use std::time::{Duration, SystemTime};
+//! What API Gateway would add to a request.
 
 use lambda_http::{
-    Context, Request, RequestExt,
+    Request, RequestExt,
     aws_lambda_events::apigw::{
         ApiGatewayRequestAuthorizer, ApiGatewayRequestAuthorizerJwtDescription,
         ApiGatewayV2httpRequestContext,
     },
     request::RequestContext,
 };
-
-use crate::store::attributes::since_epoch;
-
-/// A new invocation's context, with `within` until its deadline.
-pub(crate) fn context(within: Duration) -> Context {
-    let mut context = Context::default();
-    context.request_id = uuid::Uuid::new_v4().to_string();
-    context.deadline = since_epoch(SystemTime::now() + within).as_millis() as u64;
-    context
-}
 
 /// Makes `request` look as if an HTTP API had delivered it, and its JWT authorizer had found
 /// `user`, whose actor is then `jwt:local#USER`.

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use serde_json::{Value, json, value::to_raw_value};
 
-use crate::{error::BoxError, function::Function, local::stand_in::context};
+use crate::{
+    error::BoxError,
+    function::{Function, context},
+};
 
 /// Invokes `function` in this process, with `within` until the deadline.
 pub async fn invoke(

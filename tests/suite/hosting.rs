@@ -154,3 +154,25 @@ async fn a_private_authority_is_trusted_only_if_a_variable_names_it() {
         assert_eq!(answer["statusCode"], status, "{name} in {region}");
     }
 }
+
+#[tokio::test]
+async fn init_connects_but_is_not_held_up_by_a_silent_server_and_never_does_so_for_a_snapshot() {
+    for (kind, connects) in [("on-demand", true), ("snap-start", false)] {
+        let shop = Shop::open().await;
+        let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut binary = shop.binary().await;
+        binary
+            .env("AWS_ENDPOINT_URL_DYNAMODB", format!("https://{}", silent.local_addr().unwrap()));
+        let function = Process::start(binary.env("AWS_LAMBDA_INITIALIZATION_TYPE", kind)).await;
+        function.ready().await;
+        let has_connected = tokio::time::timeout(Duration::from_millis(500), silent.accept()).await;
+        assert_eq!(has_connected.is_ok(), connects, "{kind}");
+    }
+}
+
+#[tokio::test]
+async fn init_makes_no_call_that_needs_a_permission() {
+    let shop = Shop::open().await;
+    Process::start(&mut shop.binary().await).await.ready().await;
+    assert_eq!((shop.calls(), shop.counts().await), ((0, 0), (0, 0)));
+}

@@ -1,4 +1,4 @@
-// The checkout example, written plainly on Powertools' idempotency and batch utilities.
+// The checkout example's paid order, with the same calls to Stripe and the same states, written plainly on Powertools' idempotency and batch utilities.
 import { randomUUID } from 'node:crypto';
 import { Agent, request } from 'node:http';
 import { BatchProcessor, EventType, processPartialResponse } from '@aws-lambda-powertools/batch';
@@ -6,7 +6,7 @@ import { IdempotencyConfig, makeIdempotent } from '@aws-lambda-powertools/idempo
 import { DynamoDBPersistenceLayer } from '@aws-lambda-powertools/idempotency/dynamodb';
 import { DynamoDBClient, PutItemCommand, UpdateItemCommand } from '@aws-sdk/client-dynamodb';
 
-const { SHOP_TABLE: TableName, IDEMPOTENCY_TABLE, PROVIDER_URL } = process.env;
+const { SHOP_TABLE: TableName, IDEMPOTENCY_TABLE, STRIPE_URL, STRIPE_SECRET_KEY, MAIL_URL } = process.env;
 const dynamodb = new DynamoDBClient({});
 const agent = new Agent({ keepAlive: true, noDelay: true });
 const processor = new BatchProcessor(EventType.SQS);
@@ -23,17 +23,32 @@ function idempotent(keyPrefix, eventKeyJmesPath, payloadValidationJmesPath, work
   return makeIdempotent(work, { config, persistenceStore, keyPrefix });
 }
 
-const provider = (path, key, body) =>
+const post = (url, key, type, body) =>
   new Promise((resolve, reject) => {
-    const headers = { 'Content-Type': 'application/json', 'Idempotency-Key': key };
-    request(`${PROVIDER_URL}/${path}`, { method: 'POST', agent, headers }, (res) => {
+    const headers = { 'Content-Type': type, 'Idempotency-Key': key, Authorization: `Bearer ${STRIPE_SECRET_KEY}` };
+    request(url, { method: 'POST', agent, headers }, (res) => {
       const chunks = [];
       res.on('data', (chunk) => chunks.push(chunk));
-      res.on('end', () => resolve(JSON.parse(Buffer.concat(chunks).toString())));
+      res.on('end', () => resolve(JSON.parse(Buffer.concat(chunks).toString() || 'null')));
     })
       .on('error', reject)
-      .end(JSON.stringify(body));
+      .end(body);
   });
+
+const stripe = (path, key, form) =>
+  post(`${STRIPE_URL}/v1/payment_intents${path}`, key, 'application/x-www-form-urlencoded', `${new URLSearchParams(form)}`);
+
+const updateOrder = (orderId, name, value) =>
+  dynamodb.send(
+    new UpdateItemCommand({
+      TableName,
+      Key: { pk: { S: `order#${orderId}` } },
+      UpdateExpression: 'SET #name = :value',
+      ConditionExpression: '#state = :held',
+      ExpressionAttributeNames: { '#name': name, '#state': 'state' },
+      ExpressionAttributeValues: { ':value': { S: value }, ':held': { S: 'held' } },
+    }),
+  );
 
 const changeStock = (sku, units, expressions) =>
   dynamodb.send(
@@ -53,17 +68,26 @@ const checkout = idempotent('checkout', '[actor, key]', '[sku, units, card]', as
     ReturnValues: 'ALL_NEW',
   });
   const [orderId, cents] = [randomUUID(), Number(stock.cents.N) * units];
-  const charge = await provider('charges', key, { cents, card });
   const Item = {
     pk: { S: `order#${orderId}` },
     orderId: { S: orderId },
     units: { N: String(units) },
     cents: { N: String(cents) },
-    state: { S: 'paid' },
-    chargeId: { S: charge.id },
+    state: { S: 'held' },
   };
   await dynamodb.send(new PutItemCommand({ TableName, Item }));
-  await provider('receipts', orderId, { orderId });
+  const { id } = await stripe('', `${key}-create`, {
+    amount: cents,
+    currency: 'usd',
+    payment_method: card,
+    'payment_method_types[]': 'card',
+    'metadata[orderId]': orderId,
+  });
+  await updateOrder(orderId, 'intentId', id);
+  const { status } = await stripe(`/${id}/confirm`, `${key}-confirm`, {});
+  if (status !== 'succeeded') throw new Error('only a card that works is measured');
+  await updateOrder(orderId, 'state', 'paid');
+  await post(MAIL_URL, orderId, 'application/json', JSON.stringify({ orderId }));
   return { statusCode: 201, body: JSON.stringify({ orderId, sku, units, cents }) };
 });
 

@@ -33,6 +33,7 @@ pub struct World {
     pub provider_wire: Wire,
     pub provider_url: String,
     program: String,
+    units: i64,
     /// If set, it is sent each event before Stripe answers the call that caused it.
     early_listener: Arc<Mutex<Option<Arc<Process>>>>,
     clock: Clock,
@@ -86,7 +87,7 @@ pub fn with_providers<'c>(command: &'c mut Command, url: &str) -> &'c mut Comman
 }
 
 impl World {
-    pub async fn new(program: String) -> Self {
+    pub async fn with_stock(program: String, units: i64) -> Self {
         let db = TestDb::start();
         let tables = Tables {
             shop: db.table(&["pk"]).await,
@@ -96,7 +97,7 @@ impl World {
         };
         let lamps = [
             ("pk", S("sku#lamp".into())),
-            ("units", N(STOCK.to_string())),
+            ("units", N(units.to_string())),
             ("cents", N("2500".into())),
         ];
         db.put(&tables.shop, lamps).await;
@@ -132,6 +133,7 @@ impl World {
             provider_wire,
             provider_url,
             program,
+            units,
             early_listener,
             clock,
         };
@@ -232,7 +234,7 @@ impl World {
     pub async fn audit(&self, function: &Process, case: &str) -> Vec<Value> {
         self.until_quiet(function).await;
         let shop = self.db.items(&self.tables.shop).await;
-        audit::audit(&shop, STOCK, &self.pretend.books(), case)
+        audit::audit(&shop, self.units, &self.pretend.books(), case)
     }
 }
 

@@ -12,7 +12,7 @@ mod restock;
 mod template;
 
 use serde_json::Value;
-use trials::world::World;
+use trials::world::{STOCK, World};
 
 /// To run the trials on another build, such as SAM's, name it in the variable.
 fn program(variable: &str, default: &str) -> String {
@@ -20,7 +20,8 @@ fn program(variable: &str, default: &str) -> String {
 }
 
 async fn shop() -> World {
-    World::new(program("CHECKOUT_TEST_BINARY", env!("CARGO_BIN_EXE_trial-checkout"))).await
+    World::with_stock(program("CHECKOUT_TEST_BINARY", env!("CARGO_BIN_EXE_trial-checkout")), STOCK)
+        .await
 }
 
 fn body(answer: &Value) -> Value {

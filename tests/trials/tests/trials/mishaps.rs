@@ -12,7 +12,8 @@ use uuid::Uuid;
 const TIMEOUT: Duration = Duration::from_secs(3);
 
 async fn world() -> World {
-    World::new(crate::program("MISHAPS_TEST_BINARY", env!("CARGO_BIN_EXE_mishaps"))).await
+    World::with_stock(crate::program("MISHAPS_TEST_BINARY", env!("CARGO_BIN_EXE_mishaps")), STOCK)
+        .await
 }
 
 fn order(body: Value) -> Value {
