@@ -40,5 +40,31 @@ fn the_guides_first_example_is_the_starter() {
     assert!(guide.contains(include_str!("../../examples/starter/src/main.rs")));
     let manifest = include_str!("../../examples/starter/Cargo.toml")
         .replace(r#"path = "../..""#, r#"git = "<this repository's URL>""#);
-    assert!(guide.contains(&manifest));
+    let lines = manifest.lines().filter(|line| !line.contains("own workspace"));
+    assert!(guide.contains(&Vec::from_iter(lines).join("\n")));
+    let template = include_str!("../../examples/starter/template.yaml");
+    assert!(include_str!("../../docs/running.md").contains(template));
+}
+
+#[test]
+fn every_link_between_the_manuals_pages_leads_somewhere() {
+    let pages = fs::read_dir("docs").unwrap().map(|entry| entry.unwrap().path());
+    let pages = pages.filter(|page| page.extension().is_some_and(|kind| kind == "md"));
+    let link = regex_lite::Regex::new(r"\]\(([^):#]*)(?:#([^)]*))?\)").unwrap();
+    for page in pages.chain(["README.md".into(), "CHANGELOG.md".into()]) {
+        for found in link.captures_iter(&fs::read_to_string(&page).unwrap()) {
+            let target =
+                if found[1].is_empty() { page.clone() } else { page.with_file_name(&found[1]) };
+            let text =
+                fs::read_to_string(target).unwrap_or_else(|_| panic!("{page:?}: {}", &found[0]));
+            let anchor = |heading: &str| {
+                let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+                words.replace(|c: char| !c.is_alphanumeric() && c != '-', "")
+            };
+            let mut anchors = text.lines().filter(|line| line.starts_with('#')).map(anchor);
+            let is_there =
+                found.get(2).is_none_or(|wanted| anchors.any(|anchor| anchor == wanted.as_str()));
+            assert!(is_there, "{page:?}: {}", &found[0]);
+        }
+    }
 }
