@@ -14,6 +14,8 @@ mod gateway;
 mod listener;
 #[cfg(feature = "local")]
 mod server;
+#[cfg(feature = "local")]
+mod shortcut;
 
 #[cfg(feature = "local")]
 #[doc(hidden)]

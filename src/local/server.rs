@@ -20,6 +20,7 @@ use super::{
     file::{self, DEFAULT_FILE},
     gateway::{self, Gateway},
     listener,
+    shortcut::Shortcut,
 };
 use crate::{
     error::BoxError,
@@ -150,8 +151,9 @@ impl Server {
         let engine_url = engine::serve(database.clone(), engine_address).map_err(|cause| {
             format!("the engine cannot listen on {engine_address}: {cause}. Check --engine-port and --expose-engine.")
         })?;
-        let (client, console) =
-            (engine::client(&engine_url, engine::connector()), Console::start());
+        let shortcut = Shortcut { database: database.clone(), server: engine::connector() };
+        let client = engine::client(&engine_url, shortcut);
+        let console = Console::start();
         let created = self.create_tables(&client).await;
         created.map_err(|cause| format!("cannot create the tables: {}", causes(&*cause)))?;
         let url = format!("http://{}", listener.local_addr()?);
