@@ -48,11 +48,9 @@ pub(super) enum Next {
     KeepHold,
 }
 
-pub(super) fn after(trouble: Trouble, call: Call, role: Role, run_for: Duration) -> Next {
+pub(super) fn after(trouble: Trouble, call: Call, role: Role) -> Next {
     match (trouble, call) {
         (Trouble::Error(Meaning { needs_person: true, .. }) | Trouble::Misuse, _) => Next::Park,
-        // It would park before the wait was over, and hold back its whole name until then.
-        (Trouble::Error(Meaning { wait: Some(wait), .. }), _) if wait >= run_for => Next::Park,
         (Trouble::Error(Meaning { wait: Some(wait), .. }), _) => Next::Wait(wait),
         // A deploy may mend the commit, and trying again until then sends nothing.
         (Trouble::Refused | Trouble::Stale | Trouble::Unreachable, Call::Kept) => Next::Release,
@@ -68,9 +66,11 @@ pub(super) fn may_rerun(call: Call, reruns: u32) -> bool {
     call == Call::Kept && reruns < MAX_RERUNS
 }
 
-/// Whether the run is known not to have reached the outside.
-pub(super) fn sent_nothing(trouble: Trouble, call: Call) -> bool {
-    matches!(trouble, Trouble::Error(meaning) if meaning.sent_nothing) && call == Call::Repeats
+/// Whether the run leaves the step as if it had never been tried. A wait that is longer than
+/// `run_for` does not: the step has to park, or nobody could end its hold on its name.
+pub(super) fn counts_as_untried(trouble: Trouble, call: Call, run_for: Duration) -> bool {
+    let Trouble::Error(meaning) = trouble else { return false };
+    meaning.sent_nothing && call == Call::Repeats && meaning.wait < Some(run_for)
 }
 
 /// Whether code, permissions or tables are at fault.
@@ -87,7 +87,7 @@ mod tests {
 
     /// In a request and in the finisher.
     fn both(trouble: Trouble, call: Call) -> [Next; 2] {
-        [Role::Request, Role::Finisher].map(|role| after(trouble, call, role, RUN_FOR))
+        [Role::Request, Role::Finisher].map(|role| after(trouble, call, role))
     }
 
     #[test]
@@ -108,7 +108,6 @@ mod tests {
         for call in [Kept, Repeats] {
             assert_eq!(both(Error(PLAIN), call), [RunAgain, Release]);
             assert_eq!(both(Error(wait(99)), call), [Wait(Duration::from_secs(99)); 2]);
-            assert_eq!(both(Error(wait(100)), call), [Park; 2]);
             assert_eq!(both(Error(Meaning { needs_person: true, ..wait(1) }), call), [Park; 2]);
             assert_eq!(both(Misuse, call), [Park; 2]);
             assert_eq!([both(Panic, call), both(CutOff, call)], [[Release; 2]; 2]);
@@ -118,8 +117,13 @@ mod tests {
     #[test]
     fn only_a_call_that_has_not_returned_can_have_sent_nothing() {
         let unsent = Error(Meaning { sent_nothing: true, ..PLAIN });
-        assert!(sent_nothing(unsent, Repeats));
-        assert!(!sent_nothing(unsent, Kept) && !sent_nothing(Error(PLAIN), Repeats));
+        let is_untried = |trouble, call| counts_as_untried(trouble, call, RUN_FOR);
+        assert!(is_untried(unsent, Repeats) && !is_untried(unsent, Kept));
+        assert!(!is_untried(Error(PLAIN), Repeats) && !is_untried(CutOff, Repeats));
+        assert!(!is_untried(
+            Error(Meaning { sent_nothing: true, wait: Some(RUN_FOR), ..PLAIN }),
+            Repeats
+        ));
     }
 
     #[test]

@@ -59,8 +59,8 @@ impl Runner<'_> {
                 Err(failed) => failed,
             };
             log_failure(entry, &failure);
-            is_first &= verdict::sent_nothing(trouble, call_of(&step));
-            let next = verdict::after(trouble, call_of(&step), self.role, step.run_for);
+            is_first &= verdict::counts_as_untried(trouble, call_of(&step), step.run_for);
+            let next = verdict::after(trouble, call_of(&step), self.role);
             if next == Next::RunAgain {
                 match self.budget.until(cut_off_at, self.budget.pause(failure)).await {
                     Ok(()) => continue,

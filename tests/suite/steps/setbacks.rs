@@ -86,3 +86,18 @@ async fn a_step_whose_every_run_dies_says_so_when_it_parks() {
     let step = till.idempotency().unfinished_steps().await.unwrap().remove(0);
     assert!(step.last_failure.unwrap().contains("died"));
 }
+
+#[tokio::test]
+async fn a_wait_of_a_day_parks_only_the_few_steps_that_were_told() {
+    let till = Till::open(0).await;
+    Till::ask(&till.idempotency(), key(), || {
+        (0..30).fold(accepted(), |all, _| all.later(&REFUND, &5))
+    })
+    .await;
+    let quota = |_| Setback::retry_after(24 * 60 * MINUTE, "429").into();
+    till.provider.books().refusals = (0..30).map(quota).collect();
+    for seconds in [0, 60, 3600] {
+        assert_eq!((till.tick_after(seconds).await.parked_steps, till.runs().len()), (0, 8));
+    }
+    assert_eq!(till.tick_after(3600).await.parked_steps, 8);
+}
