@@ -24,7 +24,8 @@ const MAX_QUEUED_OF_A_NAME: usize = 30_000;
 const BLUR: Duration = Duration::from_mins(1);
 /// A step that has never run cannot park, so it sorts after all that can.
 const NEVER: Duration = Duration::from_hours(10 * 365 * 24);
-/// How long a step whose run has died once may be kept waiting by a backlog.
+/// How long a backlog may keep a step waiting whose run has died. Each further death makes it
+/// four times as long, so that a real killer seldom gets to end a tick at its start.
 const MAX_DELAY_OF_A_SUSPECT: Duration = Duration::from_mins(5);
 
 /// A step that is due.
@@ -34,6 +35,7 @@ pub(super) struct Due {
     pub known: Option<Box<StoredStep>>,
     lane: usize,
     left_at: SystemTime,
+    failures: u32,
 }
 
 /// What became of a [`Due`] step.
@@ -117,11 +119,12 @@ impl<'a> Backlog<'a> {
         if let Some(wait) = lease::wait_left(&state, now) {
             lane.throttle.pause_until(elapsed + wait);
         }
-        let step = Due { id, known, lane: index, left_at };
+        let step = Due { id, known, lane: index, left_at, failures: state.failures };
         if status != StepStatus::Due {
             self.tally.count(Fate::Unfinished, left_at);
         } else if state.deaths > 0 {
-            let is_overdue = state.deaths == 1 && state.due_at + MAX_DELAY_OF_A_SUSPECT < now;
+            let delay = MAX_DELAY_OF_A_SUSPECT * 4_u32.pow(state.deaths.min(5) - 1);
+            let is_overdue = state.due_at + delay < now;
             self.suspects.push(Suspect { step, deaths: state.deaths, is_overdue });
         } else {
             let urgency = state.parks_at.unwrap_or(left_at + NEVER) + BLUR.mul_f64(fastrand::f64());
@@ -149,10 +152,13 @@ impl<'a> Backlog<'a> {
         lane.throttle.start();
         lane.picks += 1;
         // The most urgent may be failing for reasons of their own. Until one succeeds, every other
-        // probe is the least urgent, so that the rest do not starve behind them.
+        // probe is the step that has failed least, so that the rest do not starve behind them.
         let from_front = lane.is_succeeding || lane.picks % 2 == 1;
-        let picked = if from_front { lane.queue.pop_first() } else { lane.queue.pop_last() };
-        picked.map(|(_, step)| step)
+        let (&place, _) = match from_front {
+            true => lane.queue.first_key_value(),
+            false => lane.queue.iter().rev().min_by_key(|(_, step)| step.failures),
+        }?;
+        lane.queue.remove(&place)
     }
 
     /// When a pause ends, if a step is waiting for that.

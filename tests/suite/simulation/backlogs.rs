@@ -169,3 +169,26 @@ async fn a_second_tick_adds_throughput_and_repeats_no_call() {
     assert!(together > alone * 7 / 4, "{alone} alone, and {together} together");
     assert_eq!(outage.calls(), alone + together);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_healthy_step_between_ones_that_keep_failing_gets_its_turn() {
+    let mut outage = Outage::new(100).await;
+    outage.add(1, 60, (1, 0));
+    outage.model["state"]["M"]["failures"]["N"] = "3".into();
+    outage.add(150, 30, (HOPELESS, 0));
+    outage.add(150, 90, (HOPELESS, 0));
+    assert_eq!(outage.tick(MINUTE).await.finished_steps, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn steps_whose_runs_have_died_get_their_turn_beside_a_backlog() {
+    let mut outage = Outage::new(1000).await;
+    outage.step = SEND.at_once(1);
+    outage.add(100, 120, (1, 0));
+    for deaths in 1..=2 {
+        outage.model["state"]["M"]["deaths"] = json!({"N": deaths.to_string()});
+        outage.add(1, 120, (7, 0));
+    }
+    outage.tick(MINUTE / 4).await;
+    assert_eq!(outage.provider.books().cents.values().filter(|cents| **cents == 7).count(), 2);
+}
