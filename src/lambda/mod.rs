@@ -21,6 +21,7 @@ use crate::{
     error::BoxError,
     function::{Function, env::Env},
     pacing::budget::CREDENTIALS_FAILED,
+    steps::is_code_blocked,
 };
 
 /// The whole of a function's `main`: builds the client, gives it to `build`, and serves invocations.
@@ -79,15 +80,21 @@ impl<'de> Deserialize<'de> for Payload {
     }
 }
 
-/// Ends a process whose credentials have failed, once it has answered. Lambda starts another,
-/// with new ones.
+/// Ends a process that must not go on, once it has answered. Lambda starts another.
 async fn retire<F: Future>(invocation: F) -> F::Output {
     static ACTIVE: AtomicUsize = AtomicUsize::new(0);
     ACTIVE.fetch_add(1, SeqCst);
     let answered = invocation.await;
-    if ACTIVE.fetch_sub(1, SeqCst) == 1 && CREDENTIALS_FAILED.load(SeqCst) {
-        eprintln!("idempost: stopping, as the AWS credentials are missing, expired or refused");
-        std::process::exit(1);
+    if ACTIVE.fetch_sub(1, SeqCst) > 1 {
+        return answered;
     }
-    answered
+    let why = if CREDENTIALS_FAILED.load(SeqCst) {
+        "the AWS credentials are missing, expired or refused"
+    } else if is_code_blocked() {
+        "a step that was cut off is still blocking its thread"
+    } else {
+        return answered;
+    };
+    eprintln!("idempost: stopping, as {why}");
+    std::process::exit(1);
 }

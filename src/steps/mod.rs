@@ -23,6 +23,8 @@ mod verdict;
 
 use std::time::SystemTime;
 
+#[cfg(feature = "lambda")]
+pub(crate) use self::runner::off_thread::is_code_blocked;
 use self::table::Table;
 pub(crate) use self::{registry::Registry, runner::Runner, stored::StoredStep};
 use crate::{protocol::settings::Settings, store::failure::Failure};

@@ -2,7 +2,7 @@
 
 mod commit;
 mod execute;
-mod off_thread;
+pub(super) mod off_thread;
 mod take;
 
 use std::sync::Arc;

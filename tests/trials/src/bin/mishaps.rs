@@ -24,6 +24,8 @@ enum Mishap {
     Kill,
     /// It blocks its thread for 600 ms.
     Block,
+    /// It blocks its thread for an hour.
+    Freeze,
     /// It takes 300 ms.
     Dawdle,
     None,
@@ -81,6 +83,7 @@ async fn step<A: Default>(
         Mishap::Panic => panic!("a step's bug"),
         Mishap::Kill => std::process::abort(),
         Mishap::Block => std::thread::sleep(Duration::from_millis(600)),
+        Mishap::Freeze => std::thread::sleep(Duration::from_hours(1)),
         Mishap::Dawdle => std::thread::sleep(Duration::from_millis(300)),
         Mishap::Deadline | Mishap::None => {}
     }

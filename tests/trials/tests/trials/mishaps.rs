@@ -101,6 +101,20 @@ async fn steps_that_block_are_each_sent_once_and_the_tick_answers_in_time() {
 }
 
 #[tokio::test]
+async fn code_that_is_still_blocked_after_its_tick_ends_with_its_process() {
+    let world = world().await;
+    leave(&world, ["Freeze", "None"]).await;
+    let mut function = world.start().await;
+    assert_eq!(function.invoke(&events::schedule(), TIMEOUT).await.unwrap()["finishedSteps"], 1);
+    let exit = async {
+        while function.child.try_wait().unwrap().is_none() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(AMPLE, exit).await.unwrap();
+}
+
+#[tokio::test]
 async fn a_panic_in_a_step_or_a_message_harms_no_other() {
     let world = world().await;
     leave(&world, ["Panic", "Dawdle"]).await;
