@@ -27,6 +27,9 @@ pub struct Show {
     token: Uuid,
     #[command(flatten)]
     source: Source,
+    /// A deployed timers table, to look among the timers that wait too
+    #[arg(long, value_name = "NAME")]
+    timers_table: Option<String>,
 }
 
 /// Let the finisher run parked steps again
@@ -83,12 +86,15 @@ pub struct Discard {
 
 pub async fn show(options: Show) -> Result<ExitCode, BoxError> {
     let source = options.source.open(source::STEPS, Access::Read).await?;
-    let idempotency = source.as_steps();
+    let idempotency = source.as_steps_and_timers(options.timers_table).await;
     let steps = idempotency.steps();
-    let found = steps.find(options.token).await;
+    let found = match steps.find(options.token).await {
+        Ok(None) => steps.find_timer(options.token).await,
+        found => found,
+    };
     let Some(step) = found.map_err(|failure| source.cannot("read the step", failure))? else {
         return refuse(
-            "no step has that token. It has ended, or is a timer whose time has not come",
+            "no step has that token. It has ended, or is a timer that needs --timers-table",
         );
     };
     report::print(&mut std::io::stdout(), &whole(steps, &step))?;

@@ -18,7 +18,7 @@ use tempfile::TempDir;
 /// The tables' names in a local file.
 pub const RECORDS: &str = "IdempotencyTable";
 pub const STEPS: &str = "StepsTable";
-pub const TIMERS: &str = "TimersTable";
+const TIMERS: &str = "TimersTable";
 
 #[derive(clap::Args)]
 pub struct Source {
@@ -43,8 +43,12 @@ impl Opened {
         Idempotency::new(self.client.clone(), RECORDS).steps_table(&self.table)
     }
 
-    pub async fn has_table(&self, name: &str) -> bool {
-        self.client.describe_table().table_name(name).send().await.is_ok()
+    /// The same, with the timers table that was named, or else with the file's if it has one.
+    pub async fn as_steps_and_timers(&self, named: Option<String>) -> Idempotency {
+        let in_file =
+            self.is_file && self.client.describe_table().table_name(TIMERS).send().await.is_ok();
+        let timers = named.or(in_file.then(|| TIMERS.into()));
+        timers.into_iter().fold(self.as_steps(), Idempotency::timers_table)
     }
 
     /// Says why something could not be done with the steps.

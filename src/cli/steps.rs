@@ -52,12 +52,7 @@ fn status(text: &str) -> Result<StepStatus, &'static str> {
 
 pub async fn list(options: List) -> Result<ExitCode, BoxError> {
     let source = options.source.open(source::STEPS, Access::Read).await?;
-    let mut idempotency = source.as_steps();
-    if let Some(table) = options.timers_table {
-        idempotency = idempotency.timers_table(table);
-    } else if source.is_file && source.has_table(source::TIMERS).await {
-        idempotency = idempotency.timers_table(source::TIMERS);
-    }
+    let idempotency = source.as_steps_and_timers(options.timers_table).await;
     let status = options.status.or(options.parked.then_some(StepStatus::Parked));
     let needle = options.find.as_deref().map(as_in_json);
     let is_wanted = |stored: &StoredStep, step: &UnfinishedStep| {

@@ -15,7 +15,7 @@ use crate::{
     error::BoxError,
     identity::{actor::Actor, key::Key},
     pacing::budget::Budget,
-    store::failure::Failure,
+    store::{Item, failure::Failure},
 };
 
 /// How long an operator waits for one item.
@@ -65,15 +65,18 @@ impl Listing<'_> {
         if let Some(page) = self.steps.next().await {
             return Some(page.map(|items| items.into_iter().map(StoredStep::decode).collect()));
         }
-        let decode = |timer| StoredStep::decode(timers::as_step(timer)?);
         Some(
             self.timers
                 .as_mut()?
                 .next()
                 .await?
-                .map(|items| items.into_iter().map(decode).collect()),
+                .map(|items| items.into_iter().map(decode_timer).collect()),
         )
     }
+}
+
+fn decode_timer(timer: Item) -> Result<StoredStep, BoxError> {
+    StoredStep::decode(timers::as_step(timer)?)
 }
 
 impl<'a> Steps<'a> {
@@ -88,6 +91,20 @@ impl<'a> Steps<'a> {
             None => self.read(StepId::Later(token)).await,
             found => Ok(found),
         }
+    }
+
+    /// A timer's key begins with its time, so this has to look through them all.
+    #[cfg(feature = "cli")]
+    pub async fn find_timer(self, token: Uuid) -> Result<Option<StoredStep>, Failure> {
+        let Some(table) = self.timers() else { return Ok(None) };
+        let mut scan = Scan::new(table, &[], None);
+        while let Some(page) = scan.next().await {
+            let mut timers = page?.into_iter().flat_map(decode_timer);
+            if let Some(timer) = timers.find(|timer| timer.id.token() == token) {
+                return Ok(Some(timer));
+            }
+        }
+        Ok(None)
     }
 
     pub fn is_parked(self, step: &StoredStep) -> bool {

@@ -96,6 +96,9 @@ async fn many_steps_fit_one_screen_and_one_is_found_by_its_input() {
     ] {
         assert_eq!(incident.run(arguments).1.lines().count(), count + 1, "{arguments:?}");
     }
+    let timer = incident.run(&timers).1;
+    let shown = incident.run(&["show", &timer[..36], timers[3], timers[4]]).1;
+    assert!(shown.contains("input       77"), "{shown}");
     let found = incident.run(&["steps", "--find", "zoë.17@"]).1;
     let (code, shown) = incident.run(&["show", &found[..36]]);
     assert!(code == 0 && shown.contains(r#"input       "Zoë.17@example.com""#), "{shown}");

@@ -98,8 +98,13 @@ async fn a_three_hour_outage_ends_with_the_books_right_and_the_alarms_clear() {
     // Stripe's support confirms the unlucky buyer's payment.
     let token = token_of(&world, &unlucky_id).await;
     idempost(&world, &["settle", &token, r#"{"status":"succeeded"}"#]).await;
-    for _ in 0..10 {
+    for _ in 0..30 {
+        // The limit goes by real time.
+        tokio::time::sleep(Duration::from_secs(1)).await;
         tick = world.tick_after(10).await;
+        if tick["unfinishedSteps"] == 0 && world.steps().await.is_empty() {
+            break;
+        }
     }
     assert_eq!(
         (&tick["parkedSteps"], &tick["oldestStepSeconds"], &tick["isPartial"]),
