@@ -125,7 +125,8 @@ impl Operation {
         V: Serialize + DeserializeOwned,
         F: Future<Output = Result<Commit<V>, BoxError>>,
     {
-        let (deliveries, request_id) = (batch.payload.records, &batch.context.request_id);
+        let deliveries = batch.payload.records;
+        let request_id = &batch.context.request_id;
         // The rest of the time is for the answer, which may list ten thousand ids.
         let total = time_until(batch.context.deadline());
         let deadline = SystemTime::now() + total - total / 20;
@@ -204,7 +205,8 @@ struct GoingBack {
 
 /// The indexes of the deliveries, in groups that each keep their order.
 fn groups<D: Delivery>(deliveries: &[D]) -> Vec<Vec<usize>> {
-    let (mut groups, mut places) = (Vec::<Vec<usize>>::new(), HashMap::new());
+    let mut groups = Vec::<Vec<usize>>::new();
+    let mut places = HashMap::new();
     for (index, delivery) in
         deliveries.iter().enumerate().filter(|(_, delivery)| !delivery.is_ours())
     {

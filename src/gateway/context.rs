@@ -13,7 +13,7 @@ const MAX_REPAIRS: usize = 64;
 const MAX_DEPTH: usize = 5;
 
 /// `None` if it cannot be read at all.
-pub(crate) fn read(json: &RawValue, gateway: Gateway) -> Option<RequestContext> {
+pub(super) fn read(json: &RawValue, gateway: Gateway) -> Option<RequestContext> {
     match gateway {
         Gateway::V2 => typed(json).map(RequestContext::ApiGatewayV2),
         Gateway::V1 => typed(json).map(RequestContext::ApiGatewayV1),

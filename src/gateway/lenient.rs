@@ -9,7 +9,7 @@ use serde::{
 use serde_json::value::RawValue;
 
 /// A JSON string, even one with a lone surrogate, which is then not UTF-8.
-pub(crate) struct Bytes<'a>(pub Cow<'a, [u8]>);
+pub(super) struct Bytes<'a>(pub Cow<'a, [u8]>);
 
 impl Bytes<'_> {
     pub fn lossy(&self) -> String {
@@ -18,7 +18,7 @@ impl Bytes<'_> {
 }
 
 /// The members of an object. Anything else has none.
-pub(crate) fn members(json: Option<&RawValue>) -> Vec<(Bytes<'_>, &RawValue)> {
+pub(super) fn members(json: Option<&RawValue>) -> Vec<(Bytes<'_>, &RawValue)> {
     let object = json.map(RawValue::get).filter(|json| json.starts_with('{'));
     object
         .and_then(|json| serde_json::from_str::<Members>(json).ok())
@@ -26,7 +26,7 @@ pub(crate) fn members(json: Option<&RawValue>) -> Vec<(Bytes<'_>, &RawValue)> {
 }
 
 /// A string's text, or how any other value but null is written.
-pub(crate) fn text(json: &RawValue) -> Option<Bytes<'_>> {
+pub(super) fn text(json: &RawValue) -> Option<Bytes<'_>> {
     match json.get() {
         "null" => None,
         string if string.starts_with('"') => serde_json::from_str(string).ok(),
@@ -35,7 +35,7 @@ pub(crate) fn text(json: &RawValue) -> Option<Bytes<'_>> {
 }
 
 /// The [`text`] of each element of an array, or of a lone value.
-pub(crate) fn texts(json: &RawValue) -> impl Iterator<Item = Bytes<'_>> {
+pub(super) fn texts(json: &RawValue) -> impl Iterator<Item = Bytes<'_>> {
     let elements =
         json.get().starts_with('[').then(|| serde_json::from_str::<Vec<&RawValue>>(json.get()));
     let lone = elements.is_none().then_some(json);

@@ -34,15 +34,18 @@ pub(crate) fn build(event: &Event, gateway: Gateway) -> (Request, Option<&'stati
             event.text("path"),
         ),
     };
-    let (path, query, headers) = (path.unwrap_or_default(), query(event, gateway), headers(event));
-    let (uri, body) = (uri(&path, &query, &headers), body(event));
+    let path = path.unwrap_or_default();
+    let query = query(event, gateway);
+    let headers = headers(event);
+    let uri = uri(&path, &query, &headers);
+    let body = body(event);
     let unreadable = (method.is_none().then_some("The request's method cannot be read."))
         .or(uri.is_none().then_some("The request's path is too long."))
         .or(body.as_ref().err().copied());
 
     let mut request = Request::new(body.unwrap_or_default()).with_raw_http_path(path);
-    (*request.method_mut(), *request.uri_mut()) =
-        (method.unwrap_or_default(), uri.unwrap_or_default());
+    *request.method_mut() = method.unwrap_or_default();
+    *request.uri_mut() = uri.unwrap_or_default();
     *request.headers_mut() = headers;
     if let Some(context) = context {
         request = request.with_request_context(context);

@@ -24,7 +24,8 @@ impl Console {
     pub fn start() -> Self {
         let (lines, queue) = sync_channel(MAX_WAITING);
         let console = Self { lines, waiting: Arc::default(), dropped: Arc::default() };
-        let (waiting, dropped) = (console.waiting.clone(), console.dropped.clone());
+        let waiting = console.waiting.clone();
+        let dropped = console.dropped.clone();
         std::thread::spawn(move || {
             for line in queue {
                 let _ = writeln!(std::io::stdout(), "{line}");

@@ -65,7 +65,8 @@ async fn handle(
     let (mut parts, body) = request.into_parts();
     // A function's own router would add its path parameters to this one's.
     parts.extensions.clear();
-    let (user, body) = (bearer(&parts.headers).map(str::to_owned), read(body).await);
+    let user = bearer(&parts.headers).map(str::to_owned);
+    let body = read(body).await;
     let query: QueryMap = parts.uri.query().unwrap_or_default().parse().unwrap_or_default();
     let parameters =
         parameters.iter().flatten().map(|(name, value)| (name.to_owned(), value.to_owned()));
@@ -118,7 +119,8 @@ async fn read(body: Body) -> Result<lambda_http::Body, Error> {
 }
 
 async fn read_whole(mut body: Body) -> Result<lambda_http::Body, Error> {
-    let (mut kept, mut seen) = (Vec::new(), 0);
+    let mut kept = Vec::new();
+    let mut seen = 0;
     while seen <= MAX_PAYLOAD
         && let Some(frame) = body.frame().await
     {

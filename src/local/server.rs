@@ -145,7 +145,8 @@ impl Server {
         let listener = TcpListener::bind(address).await.map_err(|cause| {
             format!("cannot listen on {address}: {cause}. Choose another port with --port.")
         })?;
-        let (stopped, database) = (stop_signal()?, file::open(&options.data)?);
+        let stopped = stop_signal()?;
+        let database = file::open(&options.data)?;
         let engine_ip = options.expose_engine.unwrap_or(Ipv4Addr::LOCALHOST.into());
         let engine_address = SocketAddr::new(engine_ip, options.engine_port.unwrap_or(0));
         let engine_url = engine::serve(database.clone(), engine_address).map_err(|cause| {
@@ -236,8 +237,8 @@ async fn sweep(database: Database, console: &Console) {
 #[cfg(unix)]
 fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}

@@ -31,7 +31,8 @@ impl Conflicts {
             return Ok(commit.await);
         };
         let body: Value = serde_json::from_slice(body).expect("the SDK sends JSON");
-        let (items, cancelled) = (self.items(&body), Arc::new(AtomicBool::new(false)));
+        let items = self.items(&body);
+        let cancelled = Arc::new(AtomicBool::new(false));
         let is_transaction = body.get("TransactItems").is_some();
         {
             let mut held = self.held.lock().unwrap();

@@ -43,7 +43,8 @@ impl TestDb {
             engine::serve(database, ([127, 0, 0, 1], 0).into()).expect("a free port on loopback")
         });
         let wire = Wire::new(engine::connector());
-        let (clock, client) = (Clock::default(), engine::client(&url, wire.clone()));
+        let clock = Clock::default();
+        let client = engine::client(&url, wire.clone());
         let client =
             Client::from_conf(client.config().to_builder().time_source(clock.clone()).build());
         Self {

@@ -98,7 +98,8 @@ impl Process {
         command.env("AWS_LAMBDA_RUNTIME_API", listener.local_addr().unwrap().to_string());
         let (workers, idle) = mpsc::unbounded_channel();
         let api = Arc::new(Api { idle: workers, running: Mutex::default() });
-        let (mut server, served) = (JoinSet::new(), api.clone());
+        let mut server = JoinSet::new();
+        let served = api.clone();
         server.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 stream.set_nodelay(true).unwrap();
@@ -135,7 +136,8 @@ impl Process {
 
     /// [`invoke`](Self::invoke) with this request id, and any text as the event.
     pub async fn invoke_as(&self, id: &str, event: String, within: Duration) -> Option<Value> {
-        let (worker, (caller, answer)) = (self.worker().await, oneshot::channel());
+        let worker = self.worker().await;
+        let (caller, answer) = oneshot::channel();
         self.api.running.lock().unwrap().insert(id.into(), caller);
         let deadline = (self.clock.now() + within).duration_since(UNIX_EPOCH).unwrap();
         let invocation = Response::builder()

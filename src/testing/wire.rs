@@ -103,7 +103,8 @@ impl Wire {
     /// Ends the injected faults and delays.
     pub fn heal(&self) {
         let mut state = self.state();
-        (state.plan, state.delay) = (None, None);
+        state.plan = None;
+        state.delay = None;
         state.queued.clear();
     }
 
@@ -147,7 +148,8 @@ impl Wire {
     }
 
     async fn send(self, request: HttpRequest) -> Result<HttpResponse, ConnectorError> {
-        let (name, is_put) = (operation(&request).to_owned(), operation(&request) == "PutItem");
+        let name = operation(&request).to_owned();
+        let is_put = operation(&request) == "PutItem";
         let (crash, fault, delay) = {
             let mut state = self.state();
             *state.calls.entry(name.clone()).or_default() += 1;
@@ -188,16 +190,15 @@ impl Wire {
         if !is_commit(&request) {
             return self.0.database.call(request).await;
         }
-        let (shared, start_line) = (self.0.clone(), self.state().start_line.pop());
+        let shared = self.0.clone();
+        let start_line = self.state().start_line.pop();
         // Spawned, because a transaction goes on when its caller gives up.
         let transaction = tokio::spawn(async move {
             if let Some(barrier) = start_line {
                 barrier.wait().await;
             }
-            let (body, is_put) = (
-                request.body().bytes().unwrap_or_default().to_vec(),
-                operation(&request) == "PutItem",
-            );
+            let body = request.body().bytes().unwrap_or_default().to_vec();
+            let is_put = operation(&request) == "PutItem";
             match shared.conflicts.run(&body, async { shared.database.call(request).await }).await {
                 Ok(answer) => answer,
                 Err(reasons) => Reply::Cancelled(reasons).give(is_put).await,

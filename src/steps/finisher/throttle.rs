@@ -122,7 +122,8 @@ mod tests {
     ) -> (u32, u32) {
         let mut throttle = Throttle::new(cap, MINUTE);
         let mut running = BTreeMap::new();
-        let (mut successes, mut failures) = (0, 0);
+        let mut successes = 0;
+        let mut failures = 0;
         for now in (0..60_000).map(ms) {
             while let Some(call) = running.first_entry().filter(|call| *call.key() < (now, 0)) {
                 throttle.finish(call.remove(), latency, now);
