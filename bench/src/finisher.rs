@@ -46,7 +46,6 @@ pub async fn run() {
     throughput(&program, 1000, 20_000).await;
     rival_ticks(&program).await;
     long_tables(&program).await;
-    timers(&program).await;
 }
 
 async fn shop_with_calls_of(millis: u64) -> Shop {
@@ -205,7 +204,9 @@ async fn long_tables(program: &Path) {
     );
 }
 
-async fn timers(program: &Path) {
+pub async fn timers() {
+    let program = &contenders::ours("checkout", "checkout");
+    table(&["Timers", "Result"]);
     let shop = shop_with_calls_of(100).await;
     let receipts = shop.receipts(program).await;
     for waiting in [0, 1_000_000] {

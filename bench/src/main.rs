@@ -48,8 +48,10 @@ enum Command {
     Brownout,
     /// The checkout example's requests and batches, beside Powertools
     Checkout,
-    /// The finisher on backlogs, outages and timers
+    /// The finisher on backlogs and outages
     Finisher,
+    /// The finisher on timers that wait, and on 100,000 that come due together
+    Timers,
     /// The operator's commands on 100,000 steps
     Commands,
     /// The library and the local server on small and large inputs
@@ -81,6 +83,7 @@ async fn main() {
         Command::Brownout => brownout::run().await,
         Command::Checkout => checkout::run().await,
         Command::Finisher => finisher::run().await,
+        Command::Timers => finisher::timers().await,
         Command::Commands => commands::run().await,
         Command::Soak { requests, checkouts } => {
             soak::orders(requests).await;
