@@ -94,12 +94,13 @@ impl Clients {
     }
 }
 
-fn random_fault() -> Option<Fault> {
+/// `throttled` is the status with which the server asks for fewer calls.
+fn random_fault(throttled: u16) -> Option<Fault> {
     let reply = match fastrand::u16(..1000) {
         0 => Reply::Hang,
         1..20 => Reply::Reset,
         20..35 => Reply::Error(500, "InternalServerError"),
-        35..50 => return Some(Fault::Before(Reply::Error(400, "ThrottlingException"))),
+        35..50 => return Some(Fault::Before(Reply::Error(throttled, "ThrottlingException"))),
         _ => return None,
     };
     Some(fastrand::choice([Fault::Before, Fault::After, Fault::Late])?(reply))
@@ -113,7 +114,7 @@ pub async fn orders(requests: usize) {
     // An outage in every twentieth second outlasts the deadline.
     db.wire().inject(move |_| match start.elapsed().as_secs() % 20 {
         3 => Some(Fault::After(Reply::Reset)),
-        _ => random_fault(),
+        _ => random_fault(400),
     });
 
     let event = |key| lambda::event("/orders", key, json!({"productId": "sku-1", "quantity": 1}));
@@ -166,7 +167,8 @@ pub async fn checkouts(requests: usize) {
     let world = World::with_stock(program.display().to_string(), UNITS).await;
     let (clients, start) = (Clients::default(), Instant::now());
     let wires = [world.db.wire(), &world.provider_wire];
-    wires.iter().for_each(|wire| wire.inject(|_| random_fault()));
+    world.db.wire().inject(|_| random_fault(400));
+    world.provider_wire.inject(|_| random_fault(429));
     // The clock jumps only between invocations, whose deadlines would jump with it.
     let between = tokio::sync::RwLock::new(());
     let event =

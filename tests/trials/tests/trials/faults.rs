@@ -12,14 +12,13 @@ use std::{
 };
 
 use aws_sdk_dynamodb::types::AttributeValue::{N, S};
-use futures_util::{StreamExt, stream};
 use idempost::testing::{Fault, Reply, events};
 use serde_json::Value;
 use tokio::sync::Notify;
 use trials::{pretend::*, world::*};
 use uuid::Uuid;
 
-use crate::{body, shop};
+use crate::{body, run_apart, shop};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 /// A tick asks every shard for timers at once. Only the first of those counts as a call here.
@@ -231,12 +230,7 @@ async fn run(case: Case) {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn no_fault_loses_money_stock_or_a_receipt() {
-    // Much of a case's time is spent waiting for a deadline. A named server may be a slow one.
-    let at_once = if std::env::var_os("IDEMPOST_TEST_ENDPOINT").is_some() { 4 } else { 8 };
-    println!("{} cases", cases().len());
-    stream::iter(cases())
-        .for_each_concurrent(at_once, async |case| tokio::spawn(run(case)).await.unwrap())
-        .await;
+#[test]
+fn no_fault_loses_money_stock_or_a_receipt() {
+    run_apart(cases().into_iter().map(run));
 }

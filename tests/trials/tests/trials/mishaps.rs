@@ -3,7 +3,6 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use aws_sdk_dynamodb::types::AttributeValue::S;
-use futures_util::{StreamExt, stream};
 use idempost::testing::{Fault, Reply, TestDb, events};
 use serde_json::{Value, json};
 use trials::world::*;
@@ -59,8 +58,8 @@ async fn run(chain: Value, in_request: bool, fault: Option<Fault>) {
     assert_eq!((mails.len(), tokens.len()), (steps, steps), "{case}");
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn no_trouble_with_a_commit_repeats_a_call() {
+#[test]
+fn no_trouble_with_a_commit_repeats_a_call() {
     let faults = [None, Some(Fault::After(Reply::Reset)), Some(Fault::Late(Reply::Reset))];
     let mut cases = Vec::new();
     for mishap in ["Stale", "Refused", "Deadline"] {
@@ -70,9 +69,7 @@ async fn no_trouble_with_a_commit_repeats_a_call() {
             }
         }
     }
-    stream::iter(cases)
-        .for_each_concurrent(8, async |case| tokio::spawn(case).await.unwrap())
-        .await;
+    crate::run_apart(cases);
 }
 
 #[tokio::test]
