@@ -227,7 +227,7 @@ Resources:
   CrashAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: The function failed to start, panicked or was killed.
+      AlarmDescription: The function failed to start, or was killed.
       Namespace: AWS/Lambda
       MetricName: Errors
       Dimensions: [{ Name: FunctionName, Value: !Ref OrdersFunction }]

@@ -100,6 +100,8 @@ pub type Response = lambda_http::Response<lambda_http::Body>;
 mod manual {
     #[doc = include_str!("../docs/events.md")]
     struct Events;
+    #[doc = include_str!("../docs/reference.md")]
+    struct Reference;
     #[doc = include_str!("../docs/running.md")]
     struct Running;
     #[doc = include_str!("../docs/steps.md")]

@@ -3,6 +3,7 @@
 use std::time::SystemTime;
 
 use serde::de::DeserializeOwned;
+use tracing::Instrument;
 use uuid::Uuid;
 
 use super::{answer::Answer, call::time_until, idempotency::Idempotency};
@@ -78,7 +79,9 @@ impl Idempotency {
     ///
     /// A [`Function`](crate::Function) does this on its schedule. Any number may run at once.
     pub async fn finish_steps(&self, deadline: SystemTime) -> Result<Tick, Error> {
-        self.finisher(&Uuid::new_v4().to_string(), deadline).tick().await
+        let request_id = Uuid::new_v4().to_string();
+        let span = tracing::info_span!("invocation", requestId = request_id);
+        self.finisher(&request_id, deadline).tick().instrument(span).await
     }
 
     /// Every unfinished step and timer, the oldest first. An item that cannot be read is logged instead.
