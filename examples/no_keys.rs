@@ -79,10 +79,10 @@ impl Bank {
     }
 }
 
-/// Ten minutes of the finisher. Gives the number of parked steps.
+/// Twenty minutes of the finisher. Gives the number of parked steps.
 async fn ticks(db: &TestDb, idempotency: &Idempotency) -> Result<usize, BoxError> {
     let mut parked = 0;
-    for _ in 0..10 {
+    for _ in 0..20 {
         db.advance(Duration::from_mins(1));
         let deadline = SystemTime::now() + Duration::from_secs(10);
         parked = idempotency.finish_steps(deadline).await?.parked_steps;

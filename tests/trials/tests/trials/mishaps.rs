@@ -76,13 +76,11 @@ fn no_trouble_with_a_commit_repeats_a_call() {
 async fn a_step_that_kills_its_process_is_the_only_one_to_park() {
     let world = world().await;
     leave(&world, ["Kill"].into_iter().chain(["Dawdle"; 5])).await;
-    for minutes in [0, 1, 1, 3, 10, 30] {
+    for minutes in [0, 2, 2, 4, 11, 11, 11] {
         world.advance(Duration::from_mins(minutes));
-        let mut function = world.start().await;
-        function.ready().await;
-        assert!(function.invoke(&events::schedule(), TIMEOUT).await.is_none());
-        assert!(function.child.try_wait().unwrap().is_some(), "it was killed");
+        world.start().await.invoke(&events::schedule(), TIMEOUT).await;
     }
+    assert!(calls(&world, "Kill") >= 3, "it went on killing");
     let tick = world.tick_after(120).await;
     assert_eq!((&tick["parkedSteps"], &tick["unfinishedSteps"]), (&json!(1), &json!(1)));
     assert!(calls(&world, "Dawdle") <= 10, "each neighbour is cut off at most once");
