@@ -25,6 +25,7 @@ use crate::{
 
 /// The most time that is kept back from a run, to store its call's value.
 const MAX_RESERVE: Duration = Duration::from_millis(500);
+const NO_TIME: &str = "there was no time to start it";
 
 /// A run that did not end its step.
 struct Failed {
@@ -46,7 +47,14 @@ impl Runner<'_> {
         &self,
         mut step: StoredStep,
     ) -> Result<Ended, (Next, Failure)> {
-        let cut_off_at = self.budget.give_up_at - MAX_RESERVE.min(self.budget.left() / 5);
+        // A share of all the time, not of what is left: a late start makes the write no quicker.
+        let reserve = MAX_RESERVE.min((self.budget.give_up_at - self.budget.started) / 5);
+        let cut_off_at = self.budget.give_up_at - reserve;
+        if Instant::now() >= cut_off_at {
+            let context = format!("step `{}` was not started", step.name);
+            self.give_back(step).await;
+            return Err((Next::Release, Failure::new(Kind::Unavailable, NO_TIME).context(context)));
+        }
         let mut is_first = step.state.runs == 1;
         loop {
             let entry = self.entry(&step);
@@ -77,8 +85,11 @@ impl Runner<'_> {
 
     /// Gives up a step that this runner holds, and has no time to run.
     pub(in crate::steps) async fn give_back(&self, mut step: StoredStep) {
-        step.state = lease::unsent(&step.state);
-        self.let_go(step, Next::Release, "the tick had no time to start it".into()).await;
+        // An earlier run may have sent its call.
+        if step.state.runs == 1 {
+            step.state = lease::unsent(&step.state);
+        }
+        self.let_go(step, Next::Release, NO_TIME.into()).await;
     }
 
     /// One run, which includes any reruns that its call's value makes free.

@@ -3,6 +3,7 @@
 
 mod backlogs;
 mod crowds;
+mod late_starts;
 mod one_key;
 mod steps;
 mod world;

@@ -1,0 +1,66 @@
+//! A step that starts late in a request still has time to store its call's value.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+    time::{Duration, SystemTime},
+};
+
+use idempost::{
+    BoxError, Commit, Idempotency, Run, Step,
+    testing::{Fault, Reply},
+};
+use tokio::time::{Instant, sleep};
+
+use super::world::World;
+use crate::support::*;
+
+const DEADLINE: Duration = Duration::from_secs(2);
+/// A write that is sent with less time left than this does not land.
+const WRITE: Duration = Duration::from_millis(400);
+const WAIT: Step<u64> = Step::new("wait");
+const PAY: Step<u64> = Step::new("pay");
+
+async fn wait(_: Arc<AtomicU32>, millis: u64, _: Run) -> Result<Commit, BoxError> {
+    sleep(Duration::from_millis(millis)).await;
+    Ok(Commit::next(&PAY, &millis))
+}
+
+/// The first run meets its deadline after its call has returned.
+async fn pay(payments: Arc<AtomicU32>, _: u64, run: Run) -> Result<Commit, BoxError> {
+    run.once(async || Ok::<_, BoxError>(payments.fetch_add(1, Relaxed))).await?;
+    if run.is_first() {
+        std::future::pending::<()>().await;
+    }
+    Ok(Commit::new(response(201, "paid")))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_has_returned_is_not_repeated_however_late_its_step_began() {
+    for millis in (0..1400).step_by(100) {
+        let world = World::new();
+        let wire = world.wire();
+        let too_late = Instant::now() + DEADLINE - WRITE;
+        wire.inject(move |_| (Instant::now() > too_late).then_some(Fault::Before(Reply::Hang)));
+        let payments = Arc::new(AtomicU32::new(0));
+        let instance = Idempotency::new(world.true_client(&wire), "records")
+            .steps_table("steps")
+            .step_with(&WAIT, &payments, wait)
+            .step_with(&PAY, &payments, pay);
+
+        let work = async |millis, _| Ok(Commit::next(&WAIT, &millis));
+        let buy = instance.operation("buy");
+        let answer = buy.run(call(key()).within(DEADLINE), Ok(millis), work).await;
+        assert_eq!(answer.status(), 503);
+
+        wire.heal();
+        for _ in 0..3 {
+            sleep(Duration::from_mins(11)).await;
+            instance.finish_steps(SystemTime::now() + DEADLINE * 10).await.unwrap();
+        }
+        assert!(instance.unfinished_steps().await.unwrap().is_empty());
+        assert_eq!(payments.load(Relaxed), 1, "after a first step of {millis} ms");
+    }
+}
