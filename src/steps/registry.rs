@@ -12,6 +12,9 @@ use crate::{
     work::commit::{Commit, Plan},
 };
 
+/// For a name that this deploy does not have. Such a step is not run: only its failure is stored.
+const UNKNOWN_AT_ONCE: usize = 32;
+
 #[derive(Clone, Default)]
 pub(crate) struct Registry {
     pub table: Option<String>,
@@ -84,9 +87,8 @@ impl Registry {
         Err(format!("the input of step `{name}` does not read back as its type").into())
     }
 
-    /// A step that this deploy does not have makes no outside call, so it needs no tight limit.
     pub(super) fn at_once(&self, name: &str) -> usize {
-        self.code.get(name).map_or(32, |code| code.at_once)
+        self.code.get(name).map_or(UNKNOWN_AT_ONCE, |code| code.at_once)
     }
 }
 
