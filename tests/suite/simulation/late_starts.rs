@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicU32, Ordering::Relaxed},
     },
     time::{Duration, SystemTime},
@@ -63,4 +63,30 @@ async fn a_call_that_has_returned_is_not_repeated_however_late_its_step_began() 
         assert!(instance.unfinished_steps().await.unwrap().is_empty());
         assert_eq!(payments.load(Relaxed), 1, "after a first step of {millis} ms");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_step_that_has_no_time_left_is_not_started_and_keeps_its_first_run() {
+    let world = World::new();
+    let firsts = Arc::new(Mutex::new(Vec::new()));
+    let note = async |firsts: Arc<Mutex<Vec<bool>>>, _, run: Run| {
+        firsts.lock().unwrap().push(run.is_first());
+        Ok(Commit::new(response(201, "paid")))
+    };
+    let instance = Idempotency::new(world.true_client(&world.wire()), "records")
+        .steps_table("steps")
+        .step_with(&PAY, &firsts, note);
+
+    let slow_work = async |millis, _| {
+        sleep(Duration::from_millis(millis)).await;
+        Ok(Commit::next(&PAY, &millis))
+    };
+    let buy = instance.operation("buy");
+    let answer = buy.run(call(key()).within(DEADLINE), Ok(1450), slow_work).await;
+    assert_eq!(answer.status(), 503);
+    assert!(firsts.lock().unwrap().is_empty());
+
+    sleep(DEADLINE).await;
+    instance.finish_steps(SystemTime::now() + DEADLINE).await.unwrap();
+    assert_eq!(*firsts.lock().unwrap(), [true]);
 }
