@@ -3,6 +3,7 @@
 mod checkout;
 mod decide;
 mod mail;
+mod provider;
 mod restock;
 mod settings;
 mod shop;

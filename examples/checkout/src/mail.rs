@@ -1,13 +1,13 @@
 //! The receipt.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use idempost::{BoxError, Commit, Run, Setback, Step};
-use reqwest::{Client, Response, header::RETRY_AFTER};
+use reqwest::Client;
 use serde_json::json;
 use uuid::Uuid;
 
-use crate::App;
+use crate::{App, provider::failure};
 
 pub const RECEIPT: Step<Uuid, ()> = Step::new("receipt");
 
@@ -37,16 +37,5 @@ impl Mail {
             400 | 422 => Err(Setback::needs_person(failure("the mail service", &response)).into()),
             _ => Err(failure("the mail service", &response)),
         }
-    }
-}
-
-/// An answer that settles nothing, with the wait that it asks for.
-pub fn failure(who: &str, response: &Response) -> BoxError {
-    let cause = format!("{who} answered {}", response.status());
-    let seconds =
-        response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-    match seconds {
-        Some(seconds) => Setback::retry_after(Duration::from_secs(seconds), cause).into(),
-        None => cause.into(),
     }
 }

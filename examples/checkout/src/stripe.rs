@@ -5,7 +5,7 @@ use reqwest::{Client, RequestBuilder, Response, StatusCode};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use uuid::Uuid;
 
-use crate::{mail::failure, shop::Text};
+use crate::{provider::failure, shop::Text};
 
 const CURRENCY: &str = "usd";
 
