@@ -38,6 +38,8 @@ pub(crate) struct Budget {
     pub deadline: Instant,
     /// A little before the deadline, which leaves time to answer.
     pub give_up_at: Instant,
+    /// From the start until it gives up. A renewed budget keeps its original's.
+    pub length: Duration,
     /// Shared with whatever else the same invocation is committing.
     pub turns: Option<Arc<Turns>>,
     state: Mutex<State>,
@@ -56,13 +58,9 @@ struct State {
 impl Budget {
     pub fn new(started: Instant, deadline: Instant) -> Self {
         let margin = MAX_MARGIN.min(deadline.saturating_duration_since(started) / 10);
-        Self {
-            started,
-            deadline,
-            give_up_at: deadline - margin,
-            turns: None,
-            state: Mutex::default(),
-        }
+        let give_up_at = deadline - margin;
+        let length = give_up_at.saturating_duration_since(started);
+        Self { started, deadline, give_up_at, length, turns: None, state: Mutex::default() }
     }
 
     /// A budget that starts now.
@@ -73,7 +71,7 @@ impl Budget {
 
     /// What is left of this budget's time, with a new allowance of calls.
     pub fn renewed(&self) -> Self {
-        Self { turns: self.turns.clone(), ..Self::of(self.left()) }
+        Self { length: self.length, turns: self.turns.clone(), ..Self::of(self.left()) }
     }
 
     pub fn left(&self) -> Duration {

@@ -41,8 +41,6 @@ pub(crate) struct Finisher<'a> {
     steps: Steps<'a>,
     request_id: &'a str,
     budget: Budget,
-    /// How long it has in all.
-    length: Duration,
 }
 
 /// A tick's reading of the steps table.
@@ -59,7 +57,7 @@ impl<'a> Finisher<'a> {
     pub fn new(steps: Steps<'a>, request_id: &'a str, time: Duration) -> Self {
         let mut budget = Budget::of(time);
         budget.turns = Some(Arc::default());
-        Self { steps, request_id, length: budget.left(), budget }
+        Self { steps, request_id, budget }
     }
 
     pub async fn tick(&self) -> Result<Tick, Error> {
@@ -85,7 +83,7 @@ impl<'a> Finisher<'a> {
         let Ok(table) = self.steps.table() else { return };
         let read = |id| async move { self.budget.renewed().persist(|| table.get(id)).await };
         let mut reads = stream::iter(ids).map(read).buffer_unordered(READS_AT_ONCE);
-        let mut backlog = Backlog::new(self.steps.registry, self.length);
+        let mut backlog = Backlog::new(self.steps.registry, self.budget.length);
         while let Some(step) = reads.next().await {
             match step {
                 Ok(Some(step)) => {
@@ -108,8 +106,8 @@ impl<'a> Finisher<'a> {
         let scan =
             Scan::new(self.steps.table()?, Summary::ATTRIBUTES, Some(self.budget.give_up_at));
         let mut listing = Listing { scan, pages: 0, failure: None, unreadable: None };
-        let mut backlog = Backlog::new(self.steps.registry, self.length);
-        let woken = self.steps.wake_timers(&Budget::of(self.length / 3)).await;
+        let mut backlog = Backlog::new(self.steps.registry, self.budget.length);
+        let woken = self.steps.wake_timers(&Budget::of(self.budget.length / 3)).await;
 
         // The listing has a head start, so that the most urgent steps are known before any is run.
         let head_start = async {
@@ -117,7 +115,7 @@ impl<'a> Finisher<'a> {
                 self.add(page, &mut listing, &mut backlog);
             }
         };
-        let _ = timeout(self.length / 10, head_start).await;
+        let _ = timeout(self.budget.length / 10, head_start).await;
         self.run_suspects(&mut backlog, Suspects::Overdue).await;
         self.run_lanes(&mut backlog, Some(&mut listing)).await;
         self.run_suspects(&mut backlog, Suspects::All).await;
@@ -227,7 +225,7 @@ impl<'a> Finisher<'a> {
                 Err(_) => return (if_it_fails, Signal::Failure(Duration::ZERO)),
             };
             if_it_fails = Fate::Advanced;
-            if !has_time(Some(started.elapsed()), self.elapsed(), self.length) {
+            if !has_time(Some(started.elapsed()), self.elapsed(), self.budget.length) {
                 runner.give_back(step).await;
                 return (Fate::Advanced, Signal::Success);
             }

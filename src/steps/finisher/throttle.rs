@@ -97,8 +97,9 @@ impl Throttle {
 
 /// Whether a run that begins at `start` can be expected to finish, if others have taken `usual`.
 pub(super) fn has_time(usual: Option<Duration>, start: Duration, end: Duration) -> bool {
-    let spare = (end / 10).min(Duration::from_secs(1));
-    start + usual.map_or(end / 4, |usual| usual * 3 / 2 + spare) < end
+    // More than a run keeps back to store its call's value.
+    let spare = (end / 3).min(Duration::from_secs(1));
+    start + usual.map_or(spare.max(end / 4), |usual| usual * 3 / 2 + spare) < end
 }
 
 #[cfg(test)]
@@ -202,7 +203,8 @@ mod tests {
         let starts = |usual, times: [u64; 2], end| times.map(|at| has_time(usual, ms(at), ms(end)));
         assert_eq!(starts(None, [44_999, 45_000], 60_000), [true, false]);
         assert_eq!(starts(Some(ms(8000)), [46_999, 47_000], 60_000), [true, false]);
-        assert_eq!(starts(Some(ms(100)), [1649, 1650], 2000), [true, false]);
+        assert_eq!(starts(Some(ms(100)), [1049, 1050], 1800), [true, false]);
+        assert_eq!(starts(None, [1199, 1200], 1800), [true, false]);
 
         let mut throttle = Throttle::new(128, MINUTE);
         for (took, latest_start) in [(10_000, 43_999), (0, 45_499)] {

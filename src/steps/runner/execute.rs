@@ -48,7 +48,7 @@ impl Runner<'_> {
         mut step: StoredStep,
     ) -> Result<Ended, (Next, Failure)> {
         // A share of all the time, not of what is left: a late start makes the write no quicker.
-        let reserve = MAX_RESERVE.min((self.budget.give_up_at - self.budget.started) / 5);
+        let reserve = MAX_RESERVE.min(self.budget.length / 5);
         let cut_off_at = self.budget.give_up_at - reserve;
         if Instant::now() >= cut_off_at {
             let context = format!("step `{}` was not started", step.name);

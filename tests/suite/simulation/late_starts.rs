@@ -1,4 +1,4 @@
-//! A step that starts late in a request still has time to store its call's value.
+//! A step that starts late in a request or a tick still has time to store its call's value.
 
 use std::{
     sync::{
@@ -89,4 +89,38 @@ async fn a_step_that_has_no_time_left_is_not_started_and_keeps_its_first_run() {
     sleep(DEADLINE).await;
     instance.finish_steps(SystemTime::now() + DEADLINE).await.unwrap();
     assert_eq!(*firsts.lock().unwrap(), [true]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_step_that_starts_late_in_a_tick_has_as_long_to_store_its_value_as_an_early_one() {
+    const SEND: Step<(), ()> = Step::new("send").at_once(1);
+    const TICK: Duration = Duration::from_secs(10);
+    const STEPS: u32 = 99;
+    let world = World::new();
+    let wire = world.wire();
+    let sends = Arc::new(AtomicU32::new(0));
+    let send = async |sends: Arc<AtomicU32>, (), run: Run| {
+        run.once(async || Ok::<_, BoxError>(sends.fetch_add(1, Relaxed))).await?;
+        let is_late = run.time_left() < Duration::from_secs(1);
+        sleep(if is_late { TICK } else { Duration::from_millis(50) }).await;
+        Ok(Commit::new(()))
+    };
+    let instance = Idempotency::new(world.true_client(&wire), "records")
+        .steps_table("steps")
+        .step_with(&SEND, &sends, send);
+    let work = async |(), _| {
+        Ok((0..STEPS).fold(Commit::new(response(202, ())), |commit, _| commit.later(&SEND, &())))
+    };
+    instance.operation("send").run(call(key()), Ok(()), work).await;
+
+    let too_late = Instant::now() + TICK - Duration::from_millis(800);
+    wire.inject(move |_| (Instant::now() > too_late).then_some(Fault::Before(Reply::Hang)));
+    instance.finish_steps(SystemTime::now() + TICK).await.unwrap();
+    wire.heal();
+    let left = instance.unfinished_steps().await.unwrap();
+    assert_eq!(left.iter().filter(|step| step.runs > 0).count(), 1, "one was cut off");
+
+    sleep(Duration::from_mins(1)).await;
+    let tick = instance.finish_steps(SystemTime::now() + TICK * 6).await.unwrap();
+    assert_eq!((tick.unfinished_steps, sends.load(Relaxed)), (0, STEPS));
 }
