@@ -4,7 +4,7 @@ use std::{
     cell::{Cell, RefCell},
     collections::{HashMap, HashSet},
     process::Stdio,
-    time::{Duration, Instant},
+    time::{Duration, Instant, UNIX_EPOCH},
 };
 
 use futures_util::future::join_all;
@@ -27,6 +27,8 @@ const PROCESSES: usize = 12;
 /// These are never killed, so that a leak would show.
 const LONG_LIVED: usize = 4;
 const TIMEOUT: Duration = Duration::from_millis(600);
+/// Longer than an invocation, so that a fast clock finds others' holds lapsed while they run.
+const MAX_SKEW_SECONDS: u64 = 2;
 
 #[derive(Default)]
 struct Clients {
@@ -161,7 +163,8 @@ pub async fn orders(requests: usize) {
 
 /// The same clients against the checkout example, with faults at Stripe too, and with finishers
 /// that are killed. A third of the cards need 3-D Secure, and half of those buyers leave. Webhooks
-/// come late, twice or never, and the clock jumps, so that timers come due all the while.
+/// come late, twice or never. The processes' clocks differ, and they all jump, so that timers come
+/// due all the while.
 pub async fn checkouts(requests: usize) {
     let program = contenders::ours("checkout", "checkout");
     let world = World::with_stock(program.display().to_string(), UNITS).await;
@@ -170,16 +173,18 @@ pub async fn checkouts(requests: usize) {
     world.db.wire().inject(|_| random_fault(400));
     world.provider_wire.inject(|_| random_fault(429));
     // The clock jumps only between invocations, whose deadlines would jump with it.
-    let between = tokio::sync::RwLock::new(());
+    let between = tokio::sync::RwLock::new(HashSet::new());
     let event =
         |key: Uuid| checkout(key, 1, [VISA, VISA, THREE_D_SECURE][key.as_u128() as usize % 3]);
     let process = async |index: usize| {
         let mut command = world.command().await;
-        let mut start = async || world.start_as(&mut command).await;
+        let skew = index as u64 % (MAX_SKEW_SECONDS + 1);
+        let mut start = async || world.start_skewed(&mut command, skew).await;
         let mut function = start().await;
         while clients.sent.replace(clients.sent.get() + 1) < requests {
             if fastrand::u16(..500) == 0 {
-                let _alone = between.write().await;
+                let mut seen = between.write().await;
+                check_timers(&world, &mut seen).await;
                 world.advance(Duration::from_mins(4));
             }
             let _busy = between.read().await;
@@ -218,6 +223,9 @@ pub async fn checkouts(requests: usize) {
         wire.heal();
         wire.land_late().await;
     }
+    let timers = between.read().await.len();
+    assert!(timers > 0, "no timer was seen");
+    println!("{timers} timers were seen waiting, and none was woken early");
     let paid = world.audit(&world.start().await, "the soak").await.len();
     let (orders, keys) = (world.orders().await.len(), clients.answers.take().len());
     assert_eq!(orders, keys);
@@ -225,4 +233,18 @@ pub async fn checkouts(requests: usize) {
         "{keys} keys acknowledged = orders. {paid} paid = succeeded intents = receipts = units sold; {} released; none held",
         orders - paid
     );
+}
+
+/// Checks that each timer in `seen` still waits, unless it is due by the fastest clock. Adds the new ones.
+async fn check_timers(world: &World, seen: &mut HashSet<String>) {
+    let timers = world.db.items(&world.tables.timers).await;
+    let waiting: HashSet<String> =
+        timers.iter().map(|timer| timer["sk"].as_s().unwrap().clone()).collect();
+    let fastest = world.db.now() + Duration::from_secs(MAX_SKEW_SECONDS);
+    for woken in seen.difference(&waiting) {
+        let (millis, _) = woken.split_once('#').unwrap();
+        let due = UNIX_EPOCH + Duration::from_millis(millis.parse().unwrap());
+        assert!(due <= fastest, "timer {woken} was woken early");
+    }
+    seen.extend(waiting);
 }

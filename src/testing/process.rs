@@ -55,8 +55,9 @@ pub struct Process {
     /// The process itself.
     pub child: Child,
     api: Arc<Api>,
-    /// What its deadlines go by.
+    /// What its deadlines go by, and how far they are ahead of that.
     clock: Clock,
+    skew: Duration,
     /// The function's workers that have asked for an event.
     idle: tokio::sync::Mutex<mpsc::UnboundedReceiver<oneshot::Sender<Reply>>>,
     _server: JoinSet<()>,
@@ -112,15 +113,17 @@ impl Process {
             child: command.spawn().unwrap(),
             api,
             clock: Clock::default(),
+            skew: Duration::ZERO,
             idle: idle.into(),
             _server: server,
         }
     }
 
-    /// Gives it deadlines by the clock of `db`, for a process whose own clock is moved alike.
+    /// Gives it deadlines `skew` ahead of the clock of `db`, for a process whose own clock is moved alike.
     #[doc(hidden)]
-    pub fn on_clock_of(mut self, db: &TestDb) -> Self {
+    pub fn on_clock_of(mut self, db: &TestDb, skew: Duration) -> Self {
         self.clock = db.clock.clone();
+        self.skew = skew;
         self
     }
 
@@ -139,7 +142,7 @@ impl Process {
         let worker = self.worker().await;
         let (caller, answer) = oneshot::channel();
         self.api.running.lock().unwrap().insert(id.into(), caller);
-        let deadline = (self.clock.now() + within).duration_since(UNIX_EPOCH).unwrap();
+        let deadline = (self.clock.now() + self.skew + within).duration_since(UNIX_EPOCH).unwrap();
         let invocation = Response::builder()
             .header("content-type", "application/json")
             .header("lambda-runtime-aws-request-id", id)

@@ -1,5 +1,6 @@
 //! Moves the wall clock of a process that preloads it, so that a deployed binary needs no switch
-//! for tests. The clock is ahead by as many seconds as the file in `CLOCK_FILE` says.
+//! for tests. The clock is ahead by as many seconds as the file in `CLOCK_FILE` says, and by
+//! those in `CLOCK_SKEW`.
 
 #![cfg(target_os = "linux")]
 
@@ -24,7 +25,8 @@ pub unsafe extern "C" fn clock_gettime(clock: c_int, time: *mut [c_long; 2]) -> 
     let result = unsafe { real(clock, time) };
     if result == 0 && clock == CLOCK_REALTIME {
         let ahead = std::fs::read_to_string(std::env::var("CLOCK_FILE").unwrap()).unwrap();
-        unsafe { (*time)[0] += ahead.parse::<c_long>().unwrap() };
+        let skew = std::env::var("CLOCK_SKEW").map_or(0, |skew| skew.parse::<c_long>().unwrap());
+        unsafe { (*time)[0] += ahead.parse::<c_long>().unwrap() + skew };
     }
     result
 }

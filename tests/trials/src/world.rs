@@ -171,7 +171,13 @@ impl World {
     }
 
     pub async fn start_as(&self, command: &mut Command) -> Process {
-        Process::start(command).await.on_clock_of(&self.db)
+        self.start_skewed(command, 0).await
+    }
+
+    /// A process whose clock is some seconds ahead of the world's.
+    pub async fn start_skewed(&self, command: &mut Command, seconds: u64) -> Process {
+        let process = Process::start(command.env("CLOCK_SKEW", seconds.to_string())).await;
+        process.on_clock_of(&self.db, Duration::from_secs(seconds))
     }
 
     /// From now on each webhook arrives before Stripe's own answer, and meets no fault.
