@@ -1,13 +1,15 @@
 //! The four calls that we make to Stripe. No error quotes Stripe's message, which can name a card.
 
 use idempost::{BoxError, Setback};
-use reqwest::{Client, RequestBuilder, Response, StatusCode};
+use reqwest::{Client, Method, RequestBuilder, Response, StatusCode};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use uuid::Uuid;
 
 use crate::{provider::failure, shop::Text};
 
 const CURRENCY: &str = "usd";
+/// Otherwise each account's own default applies, and later versions refuse `payment_method_types`.
+const VERSION: &str = "2026-07-29.dahlia";
 
 pub struct Stripe {
     pub http: Client,
@@ -83,9 +85,7 @@ impl Stripe {
     async fn intent_after(&self, response: Response, id: &str) -> Result<Intent, BoxError> {
         let response = match response.status() {
             StatusCode::OK | StatusCode::TOO_MANY_REQUESTS => response,
-            _ => {
-                self.http.get(self.url_of(&format!("/{id}"))).bearer_auth(&self.key).send().await?
-            }
+            _ => self.request(Method::GET, &format!("/{id}")).send().await?,
         };
         match response.status() {
             StatusCode::OK => parse(response).await,
@@ -112,11 +112,12 @@ impl Stripe {
     }
 
     fn post(&self, path: &str, form: &[(&str, String)]) -> RequestBuilder {
-        self.http.post(self.url_of(path)).bearer_auth(&self.key).form(form)
+        self.request(Method::POST, path).form(form)
     }
 
-    fn url_of(&self, path: &str) -> String {
-        format!("{}/v1/payment_intents{path}", self.url)
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let url = format!("{}/v1/payment_intents{path}", self.url);
+        self.http.request(method, url).bearer_auth(&self.key).header("Stripe-Version", VERSION)
     }
 }
 

@@ -4,6 +4,7 @@
 //! - <https://docs.stripe.com/api/payment_intents/cancel>
 //! - <https://docs.stripe.com/api/idempotent_requests>
 //! - <https://docs.stripe.com/webhooks>
+//! - <https://docs.stripe.com/changelog/dahlia/2026-08-26/removes-payment-method-types-parameter-from-payment-intents-setup-intents>
 
 #![allow(dead_code, reason = "the local server and the tests each use a part")]
 
@@ -96,16 +97,16 @@ async fn stripe(
     Form(parameters): Form<Parameters>,
 ) -> (StatusCode, Json<Value>) {
     let is_buyer = uri.path().ends_with("/_authenticate");
+    // As on a new account, a call that names no version gets the latest.
+    let is_latest = header(&headers, "stripe-version").is_none_or(|date| &*date >= "2026-08-26");
     let (status, body) =
-        if is_buyer || header(&headers, "authorization") == Some(format!("Bearer {KEY}")) {
-            pretend.books().answer(
-                &method,
-                uri.path(),
-                &parameters,
-                header(&headers, "idempotency-key"),
-            )
-        } else {
+        if !is_buyer && header(&headers, "authorization") != Some(format!("Bearer {KEY}")) {
             error(401, "api_key_invalid")
+        } else if is_latest && parameters.contains_key("payment_method_types[]") {
+            error(400, "payment_method_types_no_longer_supported")
+        } else {
+            let key = header(&headers, "idempotency-key");
+            pretend.books().answer(&method, uri.path(), &parameters, key)
         };
     (StatusCode::from_u16(status).unwrap(), Json(body))
 }

@@ -22,7 +22,9 @@ impl Api {
         if let Some(key) = key {
             request = request.header("Idempotency-Key", key);
         }
-        let response = request.bearer_auth(pretend::KEY).send().await.unwrap();
+        let request =
+            request.bearer_auth(pretend::KEY).header("Stripe-Version", "2026-07-29.dahlia");
+        let response = request.send().await.unwrap();
         (response.status().as_u16(), response.json().await.unwrap_or_default())
     }
 
@@ -92,6 +94,15 @@ async fn an_intent_goes_through_the_documented_statuses() {
     let form = [("amount", "2000"), ("currency", "usd"), ("payment_method", pretend::VISA)];
     let (_, may_redirect) = api.call("/v1/payment_intents", None, Some(&form)).await;
     assert_eq!(api.act(&may_redirect, "confirm", None).await.0, 400, "it needs a return_url");
+}
+
+#[tokio::test]
+async fn the_latest_version_takes_no_payment_method_types() {
+    let (api, _) = start().await;
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    let request = client.post(format!("{}/v1/payment_intents", api.url)).bearer_auth(pretend::KEY);
+    let answer = request.form(&[("payment_method_types[]", "card")]).send().await.unwrap();
+    assert!(answer.text().await.unwrap().contains("payment_method_types_no_longer_supported"));
 }
 
 /// docs.stripe.com/api/idempotent_requests, and /error-low-level.
