@@ -109,7 +109,7 @@ pub async fn expire(app: Arc<App>, order_id: Uuid, run: Run) -> Result<Commit<()
 async fn ask_stripe(app: &App, order: &Order, run: &Run) -> Result<Intent, BoxError> {
     let id = order.intent_id.as_deref().ok_or("the order has no intent")?;
     let next = |intent: &Intent| decide(order.state, intent.status, order.hold_is_over(run.now()));
-    // As it was created. If it has moved on, Stripe refuses the call, and we read where it stands.
+    // As it was created. If it has moved on, Stripe's answer or a read of it says where it stands.
     let mut intent = Intent { status: Status::RequiresConfirmation, client_secret: None };
     if next(&intent) == Action::Confirm {
         intent = app.stripe.confirm(run.token(), id).await?;

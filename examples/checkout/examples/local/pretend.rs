@@ -31,7 +31,8 @@ pub const WEBHOOK_SECRET: &str = "whsec_pretend";
 pub const VISA: &str = "pm_card_visa";
 pub const DECLINED: &str = "pm_card_visa_chargeDeclined";
 pub const THREE_D_SECURE: &str = "pm_card_authenticationRequired";
-pub const BANK_DEBIT: &str = "pm_usBankAccount_processing";
+/// Not one of Stripe's test cards: it stands for a payment that the bank takes days over.
+pub const SLOW: &str = "pm_card_processing";
 
 type Parameters = BTreeMap<String, String>;
 type Answer = (u16, Value);
@@ -151,7 +152,7 @@ impl Books {
         let status = intent["status"].as_str().unwrap_or_default();
         match (verb, status) {
             ("read", _) => (200, intent),
-            ("confirm", "requires_confirmation") => self.confirm(&intent),
+            ("confirm", "requires_confirmation" | "requires_action") => self.confirm(&intent),
             ("cancel", _) if status.starts_with("requires_") => (200, self.change(id, "canceled")),
             // Not Stripe's: it stands for the buyer's browser.
             ("_authenticate", "requires_action") => (200, self.change(id, "succeeded")),
@@ -166,8 +167,7 @@ impl Books {
         else {
             return error(400, "amount_too_small");
         };
-        if ![VISA, DECLINED, THREE_D_SECURE, BANK_DEBIT].map(Some).contains(&get("payment_method"))
-        {
+        if ![VISA, DECLINED, THREE_D_SECURE, SLOW].map(Some).contains(&get("payment_method")) {
             return error(400, "resource_missing");
         }
         let id = format!("pi_{}", Uuid::new_v4().simple());
@@ -192,7 +192,7 @@ impl Books {
         match intent["payment_method"].as_str() {
             Some(VISA) => (200, self.change(id, "succeeded")),
             Some(THREE_D_SECURE) => (200, self.change(id, "requires_action")),
-            Some(BANK_DEBIT) => (200, self.change(id, "processing")),
+            Some(SLOW) => (200, self.change(id, "processing")),
             _ => {
                 self.change(id, "requires_payment_method");
                 error(402, "card_declined")

@@ -126,7 +126,7 @@ async fn a_payment_that_is_processing_is_waited_for_however_it_ends() {
     for (status, paid) in [("succeeded", 1), ("requires_payment_method", 0)] {
         let world = shop().await;
         let function = world.start().await;
-        assert_eq!(buy(&function, BANK_DEBIT).await["statusCode"], 202);
+        assert_eq!(buy(&function, SLOW).await["statusCode"], 202);
         for minutes in [15, 24 * 60, 3 * 24 * 60] {
             assert_eq!(world.tick_after(minutes).await["unfinishedSteps"], 0);
             assert_eq!(state(&world).await, "held");

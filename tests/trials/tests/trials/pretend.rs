@@ -87,9 +87,9 @@ async fn start() -> (Api, Pretend) {
 async fn an_intent_goes_through_the_documented_statuses() {
     let (api, _) = start().await;
     api.check_lifecycle([pretend::VISA, pretend::DECLINED, pretend::THREE_D_SECURE]).await;
-    let (_, debit) = api.create(None, pretend::BANK_DEBIT).await;
-    assert_eq!(api.act(&debit, "confirm", None).await, (200, "processing".into()));
-    assert_eq!(api.act(&debit, "cancel", None).await, (400, "processing".into()));
+    let (_, slow) = api.create(None, pretend::SLOW).await;
+    assert_eq!(api.act(&slow, "confirm", None).await, (200, "processing".into()));
+    assert_eq!(api.act(&slow, "cancel", None).await, (400, "processing".into()));
 
     let form = [("amount", "2000"), ("currency", "usd"), ("payment_method", pretend::VISA)];
     let (_, may_redirect) = api.call("/v1/payment_intents", None, Some(&form)).await;
