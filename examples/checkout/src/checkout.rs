@@ -8,7 +8,7 @@ use std::{
 
 use idempost::{
     Attempt, BoxError, Call, Commit, Error, Operation, Problem, Reader, Request, Response, Run,
-    StatusCode, Step, json_body, json_response,
+    Setback, StatusCode, Step, json_body, json_response,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -18,7 +18,7 @@ use crate::{
     App,
     decide::{Action, decide},
     mail::RECEIPT,
-    shop::{Order, State, Text},
+    shop::{Order, PATIENCE, State, Text},
     stripe::{Intent, Status},
     webhook::STRAY_PAYMENT,
 };
@@ -68,7 +68,11 @@ async fn reserve(app: &App, cart: Cart, attempt: Attempt) -> Result<Commit, BoxE
 /// Creates the intent unconfirmed, which moves no money. So its id is on record before any can move.
 pub async fn create(app: Arc<App>, payment: Payment, run: Run) -> Result<Commit, BoxError> {
     let Payment { order_id, cents, card } = payment;
-    let intent_id = run.once(|| app.stripe.create(run.token(), order_id, cents, &card)).await?;
+    // Once the buyer has left, the stock need not wait for Stripe to come back.
+    let intent_id = match run.since_first() < PATIENCE {
+        true => run.once(|| app.stripe.create(run.token(), order_id, cents, &card)).await?,
+        false => None,
+    };
     match intent_id {
         Some(id) => Ok(Commit::next(&CONFIRM, &order_id).write(app.shop.set_intent(order_id, id)?)),
         None => {
@@ -78,7 +82,7 @@ pub async fn create(app: Arc<App>, payment: Payment, run: Run) -> Result<Commit,
     }
 }
 
-/// Takes the payment, unless the hold has ended, and answers the buyer.
+/// Takes the payment, unless the buyer has left, and answers the buyer.
 pub async fn confirm(app: Arc<App>, order_id: Uuid, run: Run) -> Result<Commit, BoxError> {
     let order = app.shop.order_of_step(order_id, &run).await?;
     if order.state != State::Held {
@@ -86,7 +90,7 @@ pub async fn confirm(app: Arc<App>, order_id: Uuid, run: Run) -> Result<Commit, 
         return Ok(Commit::new(answer(&order, order.state, None)?));
     }
     let intent = run.once(|| ask_stripe(&app, &order, &run)).await?;
-    let action = decide(order.state, intent.status, order.hold_is_over(run.now()));
+    let action = decide(order.state, intent.status, order.age(run.now()));
     let state = match action {
         Action::MarkPaid => State::Paid,
         Action::Release => State::Released,
@@ -102,13 +106,14 @@ pub async fn expire(app: Arc<App>, order_id: Uuid, run: Run) -> Result<Commit<()
         return Ok(Commit::new(()));
     }
     let intent = run.once(|| ask_stripe(&app, &order, &run)).await?;
-    book(&app, &order, decide(order.state, intent.status, true), run.now(), Commit::new(()))
+    let action = decide(order.state, intent.status, order.age(run.now()));
+    book(&app, &order, action, run.now(), Commit::new(()))
 }
 
 /// Confirms or cancels a held order's intent, until what is left to do is in our own books.
 async fn ask_stripe(app: &App, order: &Order, run: &Run) -> Result<Intent, BoxError> {
     let id = order.intent_id.as_deref().ok_or("the order has no intent")?;
-    let next = |intent: &Intent| decide(order.state, intent.status, order.hold_is_over(run.now()));
+    let next = |intent: &Intent| decide(order.state, intent.status, order.age(run.now()));
     // As it was created. If it has moved on, Stripe's answer or a read of it says where it stands.
     let mut intent = Intent { status: Status::RequiresConfirmation, client_secret: None };
     if next(&intent) == Action::Confirm {
@@ -119,6 +124,10 @@ async fn ask_stripe(app: &App, order: &Order, run: &Run) -> Result<Intent, BoxEr
     }
     match next(&intent) {
         Action::Confirm | Action::Cancel => Err("Stripe has not acted on the intent yet".into()),
+        Action::Investigate => {
+            Err(Setback::needs_person(format!("intent {id} has been processing for a month"))
+                .into())
+        }
         _ => Ok(intent),
     }
 }
@@ -140,8 +149,8 @@ pub fn book<A>(
         Action::Release => commit
             .write_or_rerun(app.shop.settle(order, State::Released)?)
             .write(app.shop.add_stock(&order.sku, order.units)?),
-        Action::Wait if order.hold_is_over(now) => commit.later_at(&EXPIRE, id, now + LOOK_AGAIN),
-        Action::Wait | Action::Confirm | Action::Cancel => {
+        Action::Wait if now >= order.hold_ends() => commit.later_at(&EXPIRE, id, now + LOOK_AGAIN),
+        Action::Wait | Action::Confirm | Action::Cancel | Action::Investigate => {
             commit.later_at(&EXPIRE, id, order.hold_ends())
         }
         Action::Escalate => commit.later(&STRAY_PAYMENT, id),

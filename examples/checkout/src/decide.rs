@@ -1,7 +1,10 @@
 //! What each status of a PaymentIntent means for an order. The steps, the webhook and the timer
 //! all ask here.
 
-use crate::{shop::State, stripe::Status};
+use crate::{
+    shop::{Age, State},
+    stripe::Status,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Action {
@@ -11,6 +14,8 @@ pub enum Action {
     Cancel,
     /// The buyer or the bank has more to do.
     Wait,
+    /// The bank has taken so long that a person has to ask it why.
+    Investigate,
     MarkPaid,
     /// Put the stock back. Only a cancelled intent leads here, since any other could still be paid.
     Release,
@@ -19,14 +24,16 @@ pub enum Action {
     Nothing,
 }
 
-pub fn decide(order: State, intent: Status, hold_is_over: bool) -> Action {
+pub fn decide(order: State, intent: Status, age: Age) -> Action {
     match (order, intent) {
         (State::Held, Status::Succeeded) => Action::MarkPaid,
         (State::Held, Status::Canceled) => Action::Release,
-        // A bank debit can take days, and cannot be cancelled.
+        (State::Held, Status::Processing) if age == Age::Overdue => Action::Investigate,
+        // The bank can take days, and the payment cannot be cancelled meanwhile.
         (State::Held, Status::Processing) => Action::Wait,
-        (State::Held, Status::RequiresConfirmation) if !hold_is_over => Action::Confirm,
-        (State::Held, Status::RequiresAction) if !hold_is_over => Action::Wait,
+        // A buyer who has waited longer has left, and may have ordered again.
+        (State::Held, Status::RequiresConfirmation) if age == Age::Fresh => Action::Confirm,
+        (State::Held, Status::RequiresAction) if age < Age::Expired => Action::Wait,
         // The card has failed, or the time is up.
         (State::Held, _) => Action::Cancel,
         (State::Released, Status::Succeeded) => Action::Escalate,
@@ -41,19 +48,20 @@ mod tests {
 
     #[test]
     fn every_status_has_its_action() {
-        for (status, within_the_hold, afterwards, if_released) in [
-            (Status::RequiresConfirmation, Confirm, Cancel, Nothing),
-            (Status::RequiresAction, Wait, Cancel, Nothing),
-            (Status::RequiresPaymentMethod, Cancel, Cancel, Nothing),
-            (Status::RequiresCapture, Cancel, Cancel, Nothing),
-            (Status::Processing, Wait, Wait, Nothing),
-            (Status::Succeeded, MarkPaid, MarkPaid, Escalate),
-            (Status::Canceled, Release, Release, Nothing),
+        for (status, if_held, if_released) in [
+            (Status::RequiresConfirmation, [Confirm, Cancel, Cancel, Cancel], Nothing),
+            (Status::RequiresAction, [Wait, Wait, Cancel, Cancel], Nothing),
+            (Status::RequiresPaymentMethod, [Cancel; 4], Nothing),
+            (Status::RequiresCapture, [Cancel; 4], Nothing),
+            (Status::Processing, [Wait, Wait, Wait, Investigate], Nothing),
+            (Status::Succeeded, [MarkPaid; 4], Escalate),
+            (Status::Canceled, [Release; 4], Nothing),
         ] {
-            let actions = |state| [false, true].map(|is_over| decide(state, status, is_over));
-            assert_eq!(actions(State::Held), [within_the_hold, afterwards]);
-            assert_eq!(actions(State::Released), [if_released; 2]);
-            assert_eq!(actions(State::Paid), [Nothing; 2]);
+            let ages = [Age::Fresh, Age::Holding, Age::Expired, Age::Overdue];
+            let actions = |state| ages.map(|age| decide(state, status, age));
+            assert_eq!(actions(State::Held), if_held);
+            assert_eq!(actions(State::Released), [if_released; 4]);
+            assert_eq!(actions(State::Paid), [Nothing; 4]);
         }
     }
 }

@@ -11,6 +11,11 @@ use idempost::{Attempt, BoxError, Item, Run};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+/// How long after an order its buyer may still be waiting for the answer.
+pub const PATIENCE: Duration = Duration::from_mins(2);
+/// How long after its hold a payment may be processing before a person is called.
+const SLOWEST_BANK: Duration = Duration::from_hours(30 * 24);
+
 pub struct Shop {
     pub table: String,
 }
@@ -45,7 +50,9 @@ pub struct Order {
     /// In all.
     pub cents: u64,
     pub state: State,
-    /// In epoch seconds.
+    /// In epoch seconds, as the next is.
+    #[serde(default)]
+    ordered_at: u64,
     #[serde(default)]
     held_until: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -62,6 +69,17 @@ pub enum State {
     Released,
 }
 
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Age {
+    /// Within the buyer's [`PATIENCE`].
+    Fresh,
+    /// The rest of the hold.
+    Holding,
+    Expired,
+    /// Expired for longer than the slowest bank takes.
+    Overdue,
+}
+
 impl Order {
     pub fn from_item(item: Item) -> Result<Self, BoxError> {
         Ok(serde_dynamo::from_item(item)?)
@@ -71,8 +89,16 @@ impl Order {
         UNIX_EPOCH + Duration::from_secs(self.held_until)
     }
 
-    pub fn hold_is_over(&self, now: SystemTime) -> bool {
-        now >= self.hold_ends()
+    pub fn age(&self, now: SystemTime) -> Age {
+        if now >= self.hold_ends() + SLOWEST_BANK {
+            Age::Overdue
+        } else if now >= self.hold_ends() {
+            Age::Expired
+        } else if now >= UNIX_EPOCH + Duration::from_secs(self.ordered_at) + PATIENCE {
+            Age::Holding
+        } else {
+            Age::Fresh
+        }
     }
 }
 
@@ -100,6 +126,7 @@ impl Shop {
             return Ok(None);
         };
         let cents = each.checked_mul(units.into()).ok_or("the total is too large")?;
+        let now = attempt.now().duration_since(UNIX_EPOCH)?;
         Ok(Some(Order {
             order_id: Uuid::new_v4(),
             buyer: attempt.actor().as_str().into(),
@@ -107,7 +134,8 @@ impl Shop {
             units,
             cents,
             state: State::Held,
-            held_until: (attempt.now() + hold).duration_since(UNIX_EPOCH)?.as_secs(),
+            ordered_at: now.as_secs(),
+            held_until: (now + hold).as_secs(),
             intent_id: None,
         }))
     }

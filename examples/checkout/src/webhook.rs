@@ -56,7 +56,7 @@ async fn apply(app: &App, news: &News, attempt: Attempt) -> Result<Commit, BoxEr
     let order = Order::from_item(item)?;
     let action = match news.status {
         status if order.intent_id.as_ref() == Some(&news.intent_id) => {
-            decide(order.state, status, order.hold_is_over(attempt.now()))
+            decide(order.state, status, order.age(attempt.now()))
         }
         // Another intent for this order, which we never confirmed.
         Status::Succeeded => Action::Escalate,

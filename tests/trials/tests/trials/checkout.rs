@@ -137,6 +137,16 @@ async fn a_payment_that_is_processing_is_waited_for_however_it_ends() {
 }
 
 #[tokio::test]
+async fn a_payment_that_is_processing_for_a_month_sets_off_the_alarm() {
+    let world = shop().await;
+    buy(&world.start().await, SLOW).await;
+    for (days, parked) in [(29, 0), (2, 1)] {
+        assert_eq!(world.tick_after(days * 24 * 60).await["parkedSteps"], parked);
+    }
+    assert_eq!(state(&world).await, "held");
+}
+
+#[tokio::test]
 async fn an_intent_that_is_cancelled_at_stripe_is_released_by_its_webhook() {
     let world = shop().await;
     let function = world.start().await;
@@ -178,8 +188,8 @@ async fn a_saved_500_ends_paid_whether_stripe_had_acted_or_not() {
 
 #[tokio::test]
 async fn a_buyer_who_gave_up_in_an_outage_is_not_charged_afterwards() {
-    // All of Stripe is down, or all but the creating of intents.
-    for spared in ["", "payment_intents"] {
+    // All of Stripe is down, or all but the creating of intents. The buyer is early in it, or late.
+    for (spared, minutes) in [("", 25), ("", 1), ("payment_intents", 25), ("payment_intents", 1)] {
         let world = shop().await;
         let function = world.start().await;
         let down = Fault::Before(Reply::Error(503, ""));
@@ -189,9 +199,13 @@ async fn a_buyer_who_gave_up_in_an_outage_is_not_charged_afterwards() {
             assert_eq!(function.invoke(event, SHORT / 2).await.unwrap()["statusCode"], 503);
         }
         for _ in 0..4 {
-            assert_eq!(world.tick_after(25).await["parkedSteps"], 0);
+            assert_eq!(world.tick_after(minutes).await["parkedSteps"], 0);
         }
+        // Only an order that has an intent has to wait for Stripe.
+        assert_eq!(world.stock().await, if spared.is_empty() { STOCK } else { STOCK - 3 });
         world.provider_wire.heal();
+        // The longest back-off so far, and still within the hold if the buyer was late.
+        world.tick_after(7).await;
         assert!(world.audit(&function, spared).await.is_empty());
         assert_eq!(function.invoke(&tries[0], AMPLE).await.unwrap()["statusCode"], 402);
     }
