@@ -3,6 +3,7 @@
 use idempost::{BoxError, Setback};
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::Value;
 use uuid::Uuid;
 
 use crate::{provider::failure, shop::Text};
@@ -60,7 +61,7 @@ impl Stripe {
         let response = self.send_keyed(key, || self.post("", &form)).await?;
         match response.status() {
             StatusCode::OK => Ok(Some(parse::<Created>(response).await?.id)),
-            status if is_refusal(status) => Ok(None),
+            status if is_refusal(status) => check_refusal(response).await.map(|()| None),
             _ => Err(failure("Stripe", &response)),
         }
     }
@@ -124,6 +125,19 @@ impl Stripe {
 /// Whether Stripe has considered the request, and said no.
 fn is_refusal(status: StatusCode) -> bool {
     [400, 402, 404].contains(&status.as_u16())
+}
+
+/// Fails if Stripe blames a parameter that the buyer did not choose. The shop's own mistake must
+/// set off an alarm, and not look like a declined card.
+async fn check_refusal(response: Response) -> Result<(), BoxError> {
+    let is_decline = response.status() == StatusCode::PAYMENT_REQUIRED;
+    let body: Value = serde_json::from_slice(&response.bytes().await?).unwrap_or_default();
+    match body["error"]["param"].as_str() {
+        Some(name) if !is_decline && !["amount", "payment_method"].contains(&name) => {
+            Err(format!("Stripe refused our parameter `{name}`").into())
+        }
+        _ => Ok(()),
+    }
 }
 
 async fn parse<T: DeserializeOwned>(response: Response) -> Result<T, BoxError> {

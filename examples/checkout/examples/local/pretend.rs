@@ -51,6 +51,8 @@ pub struct Books {
     pub mails: Vec<(String, Value)>,
     /// The next POST to a path with this ending answers 500, after it has acted or without acting.
     pub next_500: Option<(&'static str, Acts)>,
+    /// As if the shop had mistyped its currency.
+    pub refuses_currency: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -165,10 +167,13 @@ impl Books {
         let Some(amount @ 50..=99_999_999) =
             get("amount").and_then(|cents| cents.parse::<u64>().ok())
         else {
-            return error(400, "amount_too_small");
+            return invalid("amount", "amount_too_small");
         };
         if ![VISA, DECLINED, THREE_D_SECURE, SLOW].map(Some).contains(&get("payment_method")) {
-            return error(400, "resource_missing");
+            return invalid("payment_method", "resource_missing");
+        }
+        if self.refuses_currency {
+            return invalid("currency", "parameter_invalid");
         }
         let id = format!("pi_{}", Uuid::new_v4().simple());
         let intent = json!({
@@ -220,6 +225,10 @@ impl Books {
 
 fn error(status: u16, code: &str) -> Answer {
     (status, json!({"error": {"code": code}}))
+}
+
+fn invalid(parameter: &str, code: &str) -> Answer {
+    (400, json!({"error": {"code": code, "param": parameter}}))
 }
 
 fn header(headers: &HeaderMap, name: &str) -> Option<String> {

@@ -212,6 +212,16 @@ async fn a_buyer_who_gave_up_in_an_outage_is_not_charged_afterwards() {
 }
 
 #[tokio::test]
+async fn the_shops_own_mistake_is_not_taken_for_a_declined_card() {
+    let world = shop().await;
+    let function = world.start().await;
+    world.pretend.books().refuses_currency = true;
+    assert_eq!(buy(&function, VISA).await["statusCode"], 503);
+    assert!(format!("{:?}", world.steps().await).contains("our parameter `currency`"));
+    assert!(world.audit(&function, "").await.is_empty());
+}
+
+#[tokio::test]
 async fn a_crash_after_the_charge_is_one_charge_though_stripe_has_forgotten_its_keys() {
     for minutes in [1, 48 * 60] {
         let world = shop().await;
