@@ -19,12 +19,18 @@ Parameters:
     Type: String
     AllowedPattern: "^https://.+$"
     Description: Where receipts are posted.
+  AllowedOrigins:
+    Type: String
+    Default: ""
+    AllowedPattern: "^(https?://[^,*/ ]+(,https?://[^,*/ ]+)*)?$"
+    Description: Origins whose pages may call the API, separated by commas. Empty allows none.
   AlarmTopicArn:
     Type: String
     Default: ""
     Description: An SNS topic to notify when an alarm fires.
 
 Conditions:
+  HasOrigins: !Not [!Equals [!Ref AllowedOrigins, ""]]
   HasTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
 
 Resources:
@@ -189,6 +195,15 @@ Resources:
               issuer: !Ref JwtIssuer
               audience: [!Ref JwtAudience]
       DefaultRouteSettings: { ThrottlingRateLimit: 100, ThrottlingBurstLimit: 100 }
+      # The condition goes around the whole: given one in AllowOrigins, SAM drops the other properties.
+      CorsConfiguration: !If
+        - HasOrigins
+        - AllowOrigins: !Split [",", !Ref AllowedOrigins]
+          AllowMethods: [GET, POST]
+          AllowHeaders: [Authorization, Content-Type, Idempotency-Key]
+          ExposeHeaders: [Idempotency-Expires, Idempotent-Replayed, Retry-After]
+          MaxAge: 3600
+        - !Ref AWS::NoValue
 
   ShopTable:
     Type: AWS::DynamoDB::Table
