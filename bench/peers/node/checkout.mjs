@@ -25,7 +25,12 @@ function idempotent(keyPrefix, eventKeyJmesPath, payloadValidationJmesPath, work
 
 const post = (url, key, type, body) =>
   new Promise((resolve, reject) => {
-    const headers = { 'Content-Type': type, 'Idempotency-Key': key, Authorization: `Bearer ${STRIPE_SECRET_KEY}` };
+    const headers = {
+      'Content-Type': type,
+      'Idempotency-Key': key,
+      'Stripe-Version': '2026-07-29.dahlia',
+      Authorization: `Bearer ${STRIPE_SECRET_KEY}`,
+    };
     request(url, { method: 'POST', agent, headers }, (res) => {
       const chunks = [];
       res.on('data', (chunk) => chunks.push(chunk));
