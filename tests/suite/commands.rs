@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use futures_util::future::join_all;
 use idempost::{
     Commit, Idempotency, Run, Setback, Step,
     testing::{Fault, Reply},
@@ -56,8 +55,15 @@ impl Incident {
             let commit = move || accepted().later(&EMAIL, &format!("Zoë.{number}@example.com"));
             Till::ask(&self.idempotency, key(), commit)
         };
-        join_all((0..count).map(leave)).await;
-        while self.tick().await.parked_steps < count {}
+        for number in 0..count {
+            assert_eq!(leave(number).await.status(), 202);
+        }
+        for _ in 0..10 {
+            if self.tick().await.parked_steps == count {
+                return;
+            }
+        }
+        panic!("not every email parked");
     }
 
     async fn tick(&self) -> idempost::Tick {

@@ -110,7 +110,15 @@ async fn a_slow_call_outlives_the_failures_of_those_tried_beside_it() {
 #[tokio::test]
 async fn a_slow_transaction_is_not_crowded_by_the_sends_that_conflict_with_it() {
     let shop = Shop::open().await;
-    shop.db.wire().model_conflicts(Duration::from_millis(1800));
+    // Not `model_conflicts`, in which the second send sometimes cancels the first as well.
+    let (mut planned, mut delayed) = (0.., 0..);
+    shop.db.wire().inject(move |call| {
+        let conflict = Before(Cancelled(vec!["TransactionConflict"; 2]));
+        (call != "GetItem" && planned.next() > Some(0)).then_some(conflict)
+    });
+    shop.db.wire().slow(move |call| {
+        Duration::from_millis(1500) * u32::from(call != "GetItem" && delayed.next() == Some(0))
+    });
     assert_created(&shop.order(key(), A).await);
     assert_eq!(shop.calls().1, 2);
 }

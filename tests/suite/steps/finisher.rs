@@ -1,5 +1,7 @@
 //! What happens to a step that no request finishes.
 
+use std::sync::{Arc, Condvar, Mutex};
+
 use futures_util::future::join_all;
 use idempost::{
     Function, StepStatus,
@@ -98,8 +100,11 @@ async fn steps_that_panic_hang_or_cannot_be_read_hold_up_no_other() {
         till.leave_refund(cents).await;
     }
     till.shop.db.put(&till.steps_table, [("pk", s("not a step"))]).await;
-    till.tick_after(0).await;
-    till.tick_after(60).await;
+    for _ in 0..2 {
+        let deadline = std::time::SystemTime::now() + Duration::from_secs(3);
+        till.idempotency().finish_steps(deadline).await.unwrap();
+        till.shop.db.advance(Duration::from_mins(1));
+    }
     assert_eq!(till.books().await.0, -7);
     let tick = till.tick_after(7300).await;
     assert_eq!((tick.unfinished_steps, tick.parked_steps), (11, 11));
@@ -233,9 +238,13 @@ async fn steps_that_block_their_thread_delay_neither_each_other_nor_the_tick() {
     const SEND: Step<(), ()> = Step::new("send");
     let till = Till::open(0).await;
     // Only steps that are on threads of their own can all get past this.
-    let all_there = std::sync::Arc::new(std::sync::Barrier::new(8));
-    let send = async |all_there: std::sync::Arc<std::sync::Barrier>, (), _| {
-        all_there.wait();
+    let all_there = Arc::new((Mutex::new(0), Condvar::new()));
+    let send = async |all_there: Arc<(Mutex<u32>, Condvar)>, (), _| {
+        let (count, changed) = &*all_there;
+        *count.lock().unwrap() += 1;
+        changed.notify_all();
+        let patience = Duration::from_secs(20);
+        drop(changed.wait_timeout_while(count.lock().unwrap(), patience, |count| *count < 8));
         Ok(Commit::new(()))
     };
     let idempotency = till.idempotency().step_with(&SEND, &all_there, send);

@@ -131,10 +131,7 @@ impl Till {
 
     pub async fn tick_after(&self, seconds: u64) -> Tick {
         self.shop.db.advance(Duration::from_secs(seconds));
-        self.idempotency()
-            .finish_steps(std::time::SystemTime::now() + Duration::from_secs(2))
-            .await
-            .unwrap()
+        self.idempotency().finish_steps(soon()).await.unwrap()
     }
 
     pub async fn steps(&self) -> Vec<idempost::Item> {
