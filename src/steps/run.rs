@@ -17,7 +17,7 @@ use crate::{
     identity::actor::Actor,
     redact::unquoted,
     store::Item,
-    work::{attempt::Reader, json},
+    work::{attempt::Reader, json, setback::Setback},
 };
 
 /// With the largest input, a step that holds two such values still fits in an item.
@@ -53,6 +53,10 @@ impl Run {
                 let complaint = unquoted(&complaint.to_string());
                 self.call.misuse(format!("does not read as a `{}`: {complaint}", type_name::<T>()))
             });
+        }
+        // Code that blocked its thread can get here late, when nobody is left to store the value.
+        if self.time_left().is_zero() {
+            return Err(Setback::not_sent("there was no time left for the call").into());
         }
         let value = call().await?;
         let json = json::to_stored(&value, MAX_VALUE_BYTES).map_err(|why| self.call.misuse(why))?;

@@ -223,3 +223,24 @@ async fn a_table_with_the_wrong_key_is_logged_as_a_defect_and_is_a_500_if_nothin
         );
     }
 }
+
+#[tokio::test]
+async fn code_that_blocks_until_its_run_is_over_makes_no_call() {
+    let till = Till::open(0).await;
+    let (woke, mut has_woken) = tokio::sync::mpsc::unbounded_channel();
+    let email = move |provider: Provider, (), run: Run| {
+        let woke = woke.clone();
+        async move {
+            std::thread::sleep(run.time_left() + Duration::from_millis(100));
+            let called = run.once(|| provider.call(1, &run)).await;
+            woke.send(()).unwrap();
+            called.map(Commit::new)
+        }
+    };
+    let idempotency = till.idempotency().step_with(&EMAIL, &till.provider, email);
+    Till::ask(&idempotency, key(), || accepted().later(&EMAIL, &())).await;
+    let deadline = std::time::SystemTime::now() + Duration::from_secs(4);
+    idempotency.finish_steps(deadline).await.unwrap();
+    tokio::time::timeout(Duration::from_secs(10), has_woken.recv()).await.unwrap();
+    assert!(till.runs().is_empty());
+}
