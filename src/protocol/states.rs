@@ -74,7 +74,7 @@ fn after_conditions<W>(mut plan: Plan, failed: &[usize], invalid: Option<Failure
             Some(_) => format!(
                 "the condition of write {write} failed, and it has no refusal or rerun attached"
             ),
-            None => "the record that waits for this step is gone from the record table".into(),
+            None => "the record that waits for this step is gone, or the timers table lacks the sort key `sk`".into(),
         }));
     }
     match failed.first().map(|write| plan.if_failed.swap_remove(*write)) {

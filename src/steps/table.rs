@@ -26,6 +26,12 @@ impl Table<'_> {
         Ok(put_action(Put::builder().table_name(self.name).set_item(Some(item)).build()?))
     }
 
+    /// A put that cannot replace another item.
+    pub fn add(self, item: Item) -> Result<TransactWriteItem, BoxError> {
+        let put = Put::builder().table_name(self.name).set_item(Some(item));
+        Ok(put_action(put.condition_expression(format!("attribute_not_exists({KEY})")).build()?))
+    }
+
     /// A guard: of any number of sends, one finds the item to delete.
     pub fn delete(self, key: Item) -> Result<TransactWriteItem, BoxError> {
         let delete = Delete::builder().table_name(self.name).set_key(Some(key));

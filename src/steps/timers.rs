@@ -56,7 +56,8 @@ impl<'a> Steps<'a> {
         let mut item = step.encode();
         item.insert(KEY.into(), S((token.as_bytes()[0] % SHARDS).to_string()));
         item.insert(SORT_KEY.into(), S(format!("{}#{token}", sortable(time))));
-        timers.put(item)
+        // In a table without the sort key, each timer would replace the last of its shard.
+        timers.add(item)
     }
 
     /// Moves every timer that is due into the steps table. One that fails holds up no other.

@@ -66,6 +66,18 @@ async fn a_timer_that_cannot_be_kept_fails_before_the_commit_and_says_why() {
 }
 
 #[tokio::test]
+async fn a_timers_table_without_its_sort_key_loses_no_timer() {
+    let mut till = Till::open(0).await;
+    till.timers_table = till.shop.db.table(&["pk"]).await;
+    let mut accepted = 0;
+    while till.refund_in(60).await.status() == 202 {
+        accepted += 1;
+        assert_eq!(till.shop.db.items(&till.timers_table).await.len(), accepted);
+    }
+    assert!(till.shop.last_cause().contains("lacks the sort key"));
+}
+
+#[tokio::test]
 async fn rival_ticks_wake_each_timer_once() {
     let till = Till::open(0).await;
     join_all((0..40).map(|_| till.refund_in(60))).await;
