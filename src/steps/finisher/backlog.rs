@@ -110,17 +110,16 @@ impl<'a> Backlog<'a> {
         now: SystemTime,
         elapsed: Duration,
     ) {
-        let status = lease::status(&state, now);
-        if status == StepStatus::Parked {
-            return self.tally.count(Fate::Parked, left_at);
-        }
         let index = self.lane_of(name);
         let lane = &mut self.lanes[index];
         if let Some(wait) = lease::wait_left(&state, now) {
             lane.throttle.pause_until(elapsed + wait);
         }
         let step = Due { id, known, lane: index, left_at, failures: state.failures };
-        if status != StepStatus::Due {
+        let status = lease::status(&state, now);
+        if status == StepStatus::Parked {
+            self.tally.count(Fate::Parked, left_at);
+        } else if status != StepStatus::Due {
             self.tally.count(Fate::Unfinished, left_at);
         } else if state.deaths > 0 {
             let delay = MAX_DELAY_OF_A_SUSPECT * 4_u32.pow(state.deaths.min(5) - 1);

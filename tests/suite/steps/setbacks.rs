@@ -99,5 +99,9 @@ async fn a_wait_of_a_day_parks_only_the_few_steps_that_were_told() {
     for seconds in [0, 60, 3600] {
         assert_eq!((till.tick_after(seconds).await.parked_steps, till.runs().len()), (0, 8));
     }
-    assert_eq!(till.tick_after(3600).await.parked_steps, 8);
+    for hours in [1, 3, 8] {
+        assert_eq!((till.tick_after(hours * 3600).await.parked_steps, till.runs().len()), (8, 8));
+    }
+    till.provider.books().refusals.clear();
+    assert_eq!(till.tick_after(12 * 3600).await.finished_steps, 22);
 }
