@@ -46,11 +46,9 @@ pub(super) struct Report {
     pub took: Duration,
 }
 
-#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Fate {
-    Finished,
-    /// This tick ended it, and the step that it went on to is unfinished.
-    Advanced,
+    /// With the step that its commit went on to, if any.
+    Finished(Option<Box<StoredStep>>),
     /// Another runner ended it.
     Gone,
     Unfinished,
@@ -118,9 +116,9 @@ impl<'a> Backlog<'a> {
         let step = Due { id, known, lane: index, left_at, failures: state.failures };
         let status = lease::status(&state, now);
         if status == StepStatus::Parked {
-            self.tally.count(Fate::Parked, left_at);
+            self.tally.add_parked();
         } else if status != StepStatus::Due {
-            self.tally.count(Fate::Unfinished, left_at);
+            self.tally.add_unfinished(left_at);
         } else if state.deaths > 0 {
             let delay = MAX_DELAY_OF_A_SUSPECT * 4_u32.pow(state.deaths.min(5) - 1);
             let is_overdue = state.due_at + delay < now;
@@ -131,13 +129,13 @@ impl<'a> Backlog<'a> {
             if lane.queue.len() > MAX_QUEUED_OF_A_NAME
                 && let Some((_, last)) = lane.queue.pop_last()
             {
-                self.tally.count(Fate::Unfinished, last.left_at);
+                self.tally.add_unfinished(last.left_at);
             }
         }
     }
 
-    pub fn add_unreadable(&mut self, now: SystemTime) {
-        self.tally.count(Fate::Parked, now);
+    pub fn add_unreadable(&mut self) {
+        self.tally.add_parked();
     }
 
     /// A step that may start now.
@@ -189,20 +187,35 @@ impl<'a> Backlog<'a> {
         group
     }
 
-    pub fn finish(&mut self, Report { step, fate, signal, took }: Report, elapsed: Duration) {
+    pub fn finish(
+        &mut self,
+        Report { step, fate, signal, took }: Report,
+        now: SystemTime,
+        elapsed: Duration,
+    ) {
         let lane = &mut self.lanes[step.lane];
         lane.throttle.finish(signal, took, elapsed);
         if signal != Signal::Silence {
             lane.is_succeeding = signal == Signal::Success;
         }
-        self.tally.count(fate, step.left_at);
+        match fate {
+            Fate::Finished(next) => {
+                self.tally.tick.finished_steps += 1;
+                if let Some(next) = next {
+                    self.add(next.summary(), Some(next), now, elapsed);
+                }
+            }
+            Fate::Gone => {}
+            Fate::Unfinished => self.tally.add_unfinished(step.left_at),
+            Fate::Parked => self.tally.add_parked(),
+        }
     }
 
     /// What the tick did, and left.
     pub fn close(mut self, now: SystemTime) -> Tick {
         let queued = self.lanes.into_iter().flat_map(|lane| lane.queue.into_values());
         for step in queued.chain(self.suspects.into_iter().map(|suspect| suspect.step)) {
-            self.tally.count(Fate::Unfinished, step.left_at);
+            self.tally.add_unfinished(step.left_at);
         }
         let age = self.tally.oldest.and_then(|oldest| now.duration_since(oldest).ok());
         Tick { oldest_step_seconds: age.unwrap_or_default().as_secs(), ..self.tally.tick }
@@ -242,13 +255,13 @@ struct Tally {
 }
 
 impl Tally {
-    fn count(&mut self, fate: Fate, left_at: SystemTime) {
-        let is_waiting = matches!(fate, Fate::Advanced | Fate::Unfinished);
-        self.tick.finished_steps += usize::from(matches!(fate, Fate::Finished | Fate::Advanced));
-        self.tick.unfinished_steps += usize::from(is_waiting || fate == Fate::Parked);
-        self.tick.parked_steps += usize::from(fate == Fate::Parked);
-        if is_waiting {
-            self.oldest = Some(self.oldest.map_or(left_at, |oldest| oldest.min(left_at)));
-        }
+    fn add_unfinished(&mut self, left_at: SystemTime) {
+        self.tick.unfinished_steps += 1;
+        self.oldest = Some(self.oldest.map_or(left_at, |oldest| oldest.min(left_at)));
+    }
+
+    fn add_parked(&mut self) {
+        self.tick.unfinished_steps += 1;
+        self.tick.parked_steps += 1;
     }
 }

@@ -16,14 +16,14 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::{
     backlog::{Backlog, Due, Fate, Report, Suspects},
-    throttle::{Signal, has_time},
+    throttle::Signal,
 };
 use super::{
     Steps,
     lease::Role,
     runner::{Ended, Runner, Taken},
     scan::Scan,
-    stored::{StepId, StoredStep, Summary},
+    stored::{StepId, Summary},
     verdict::Next,
 };
 use crate::{
@@ -119,6 +119,8 @@ impl<'a> Finisher<'a> {
         self.run_suspects(&mut backlog, Suspects::Overdue).await;
         self.run_lanes(&mut backlog, Some(&mut listing)).await;
         self.run_suspects(&mut backlog, Suspects::All).await;
+        // The steps that those went on to.
+        self.run_lanes(&mut backlog, None).await;
 
         let mut tick = backlog.close(self.steps.now());
         if let Err(failure) = woken {
@@ -151,7 +153,7 @@ impl<'a> Finisher<'a> {
                 Ok(summary) => backlog.add(summary, None, now, self.elapsed()),
                 Err(cause) => {
                     listing.unreadable.get_or_insert_with(|| causes(&*cause));
-                    backlog.add_unreadable(now);
+                    backlog.add_unreadable();
                 }
             }
         }
@@ -171,7 +173,7 @@ impl<'a> Finisher<'a> {
                 Some(page) = async { listing.as_mut()?.scan.next().await } => {
                     self.add(page, listing.as_mut().expect("it gave the page"), backlog);
                 }
-                Some(report) = running.next() => backlog.finish(report, self.elapsed()),
+                Some(report) = running.next() => backlog.finish(report, self.steps.now(), self.elapsed()),
                 () = sleep(pause.unwrap_or_default()), if pause.is_some() => {}
                 else => return,
             }
@@ -185,12 +187,11 @@ impl<'a> Finisher<'a> {
                 return;
             }
             for report in join_all(group.into_iter().map(|step| self.run(step))).await {
-                backlog.finish(report, self.elapsed());
+                backlog.finish(report, self.steps.now(), self.elapsed());
             }
         }
     }
 
-    /// Runs one step, and any that its commit goes on to.
     async fn run(&self, mut step: Due) -> Report {
         let started = Instant::now();
         let budget = Arc::new(self.budget.renewed());
@@ -202,7 +203,13 @@ impl<'a> Finisher<'a> {
             nonce: random(),
         };
         let (fate, signal) = match budget.in_time(runner.take(step.id, step.known.take())).await {
-            Ok(Taken::Held(held)) => self.run_chain(&runner, *held).await,
+            Ok(Taken::Held(held)) => match runner.run(*held).await {
+                Ok(Ended::Next(next)) => (Fate::Finished(Some(next)), Signal::Success),
+                Ok(_) => (Fate::Finished(None), Signal::Success),
+                Err((Next::Park, _)) => (Fate::Parked, Signal::Silence),
+                Err((Next::Wait(wait), _)) => (Fate::Unfinished, Signal::Failure(wait)),
+                Err(_) => (Fate::Unfinished, Signal::Failure(Duration::ZERO)),
+            },
             Ok(Taken::Gone) => (Fate::Gone, Signal::Silence),
             Ok(Taken::Passed) => (Fate::Unfinished, Signal::Silence),
             Err(failure) => {
@@ -211,25 +218,6 @@ impl<'a> Finisher<'a> {
             }
         };
         Report { step, fate, signal, took: started.elapsed() }
-    }
-
-    async fn run_chain(&self, runner: &Runner<'_>, mut step: StoredStep) -> (Fate, Signal) {
-        let mut if_it_fails = Fate::Unfinished;
-        loop {
-            let started = Instant::now();
-            step = match runner.run(step).await {
-                Ok(Ended::Next(next)) => *next,
-                Ok(_) => return (Fate::Finished, Signal::Success),
-                Err((Next::Park, _)) => return (Fate::Parked, Signal::Silence),
-                Err((Next::Wait(wait), _)) => return (if_it_fails, Signal::Failure(wait)),
-                Err(_) => return (if_it_fails, Signal::Failure(Duration::ZERO)),
-            };
-            if_it_fails = Fate::Advanced;
-            if !has_time(Some(started.elapsed()), self.elapsed(), self.budget.length) {
-                runner.give_back(step).await;
-                return (Fate::Advanced, Signal::Success);
-            }
-        }
     }
 
     fn elapsed(&self) -> Duration {

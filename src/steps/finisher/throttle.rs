@@ -96,7 +96,7 @@ impl Throttle {
 }
 
 /// Whether a run that begins at `start` can be expected to finish, if others have taken `usual`.
-pub(super) fn has_time(usual: Option<Duration>, start: Duration, end: Duration) -> bool {
+fn has_time(usual: Option<Duration>, start: Duration, end: Duration) -> bool {
     // More than a run keeps back to store its call's value.
     let spare = (end / 3).min(Duration::from_secs(1));
     start + usual.map_or(spare.max(end / 4), |usual| usual * 3 / 2 + spare) < end

@@ -10,7 +10,7 @@ use crate::{
         states::State,
     },
     steps::{
-        lease,
+        lease::{self, Role},
         stored::{StepId, StoredStep},
         table,
     },
@@ -27,14 +27,14 @@ use crate::{
 /// What a step's commit left for its runner.
 pub(in crate::steps) enum Ended {
     Answered(Box<Record>),
-    /// A step that this runner holds, and runs next.
+    /// The step that comes next.
     Next(Box<StoredStep>),
     /// Nothing that this runner knows of: it owed no answer, or the commit's reply never came.
     Quietly,
 }
 
 impl Runner<'_> {
-    /// Adds the steps of `plan` to a transaction. Gives the one that this runner goes on to.
+    /// Adds the steps of `plan` to a transaction. Gives the one that comes next.
     pub fn leave(
         &self,
         plan: &Plan,
@@ -52,8 +52,11 @@ impl Runner<'_> {
         let Then::Step(new) = &plan.then else { return Ok(None) };
         let mut step = self.stored(new, StepId::Next(new.token), origin)?;
         step.owes = owes;
-        // Held from the start, so that the usual path needs no claim.
-        step.state = lease::claimed(&step.state, self.hold(), step.run_for, step.left_at);
+        // A request holds it from the start, so that the usual path needs no claim. In the
+        // finisher it waits its turn, since its name has a pace of its own.
+        if self.role == Role::Request {
+            step.state = lease::claimed(&step.state, self.hold(), step.run_for, step.left_at);
+        }
         actions.push(self.steps.table()?.put(step.encode())?);
         Ok(Some(Box::new(step)))
     }
@@ -93,10 +96,9 @@ impl Runner<'_> {
         let dynamo = &self.steps.settings.dynamo;
         let ended = carry_out(State::Send(Box::new(plan)), &mut guard, dynamo, self.budget).await?;
         if let Some(Ended::Quietly) = ended {
-            // If it was our own commit that landed, we hold its next step, and ours is the first run.
+            // If it was our own commit that landed, its next step is there.
             for id in nexts {
-                let next = self.budget.retry(|| self.load(id)).await.ok().flatten();
-                if let Some(next) = next.filter(|next| next.state.holder == Some(self.nonce)) {
+                if let Ok(Some(next)) = self.budget.retry(|| self.load(id)).await {
                     return Ok(Some(Ended::Next(Box::new(next))));
                 }
             }

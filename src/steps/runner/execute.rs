@@ -52,7 +52,11 @@ impl Runner<'_> {
         let cut_off_at = self.budget.give_up_at - reserve;
         if Instant::now() >= cut_off_at {
             let context = format!("step `{}` was not started", step.name);
-            self.give_back(step).await;
+            // An earlier run may have sent its call.
+            if step.state.runs == 1 {
+                step.state = lease::unsent(&step.state);
+            }
+            self.let_go(step, Next::Release, NO_TIME.into()).await;
             return Err((Next::Release, Failure::new(Kind::Unavailable, NO_TIME).context(context)));
         }
         let mut is_first = step.state.runs == 1;
@@ -81,15 +85,6 @@ impl Runner<'_> {
             self.let_go(step, next, causes(&failure)).await;
             return Err((next, failure));
         }
-    }
-
-    /// Gives up a step that this runner holds, and has no time to run.
-    pub(in crate::steps) async fn give_back(&self, mut step: StoredStep) {
-        // An earlier run may have sent its call.
-        if step.state.runs == 1 {
-            step.state = lease::unsent(&step.state);
-        }
-        self.let_go(step, Next::Release, NO_TIME.into()).await;
     }
 
     /// One run, which includes any reruns that its call's value makes free.

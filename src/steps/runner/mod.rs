@@ -57,23 +57,24 @@ impl<'a> Runner<'a> {
     }
 
     /// Ends the step that a request's record waits for, and any that this runner goes on to.
-    /// Gives the record as it is afterwards.
+    /// `known` is that step, if the request has just left it. Gives the record as it is afterwards.
     pub async fn finish(
         &self,
         origin: &Origin,
         token: Uuid,
-        mut held: Option<Box<StoredStep>>,
+        mut known: Option<Box<StoredStep>>,
     ) -> Result<Record, Failure> {
         for _ in 0..MAX_MISSES {
-            if held.is_none()
-                && let Taken::Held(step) = self.take(StepId::Next(token), None).await?
+            let mut next = Some(StepId::Next(token));
+            while let Some(id) = next.take()
+                && let Taken::Held(step) = self.take(id, known.take()).await?
             {
-                held = Some(step);
-            }
-            while let Some(step) = held.take() {
                 match self.run(*step).await.map_err(|(_, failure)| failure)? {
                     Ended::Answered(record) => return Ok(*record),
-                    Ended::Next(next) => held = Some(next),
+                    Ended::Next(step) => {
+                        next = Some(step.id);
+                        known = Some(step);
+                    }
                     Ended::Quietly => {}
                 }
             }

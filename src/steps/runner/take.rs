@@ -53,7 +53,7 @@ impl Runner<'_> {
             None => self.load(id).await?.map(Box::new),
         };
         let Some(mut step) = step else { return Ok(Taken::Gone) };
-        // Our own commit or claim, whose reply was lost.
+        // By our own commit, or by a claim whose reply was lost.
         if step.state.holder == Some(self.nonce) {
             return Ok(Taken::Held(step));
         }

@@ -17,6 +17,8 @@ use crate::support::{provider::*, *};
 const MINUTE: Duration = Duration::from_secs(60);
 /// The input is the amount, and some padding.
 const SEND: Step<(u32, String), ()> = Step::new("send");
+/// It makes no call, and goes on to `SEND` if its amount is 1.
+const PREPARE: Step<(u32, String), ()> = Step::new("prepare");
 
 struct Outage {
     world: World,
@@ -49,7 +51,12 @@ impl Outage {
             run.once(|| provider.call(cents.into(), &run)).await.map(Commit::new)
         };
         let idempotency = Idempotency::new(self.world.true_client(&self.wire), "records");
-        idempotency.steps_table("steps").step_with(&self.step, &self.provider, send).log_to(|_| {})
+        let prepare = async |input: (u32, String), _| {
+            Ok(if input.0 == 1 { Commit::next(&SEND, &input) } else { Commit::new(()) })
+        };
+        (idempotency.steps_table("steps").timers_table("timers").log_to(|_| {}))
+            .step_with(&self.step, &self.provider, send)
+            .step(&PREPARE, prepare)
     }
 
     /// Adds steps that have run once, and park in this many minutes: at once, if that is 0.
@@ -191,4 +198,30 @@ async fn steps_whose_runs_have_died_get_their_turn_beside_a_backlog() {
     }
     outage.tick(MINUTE / 4).await;
     assert_eq!(outage.provider.books().cents.values().filter(|cents| **cents == 7).count(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_step_that_another_goes_on_to_keeps_the_pace_of_its_own_name() {
+    let mut outage = Outage::new(1000).await;
+    outage.step = SEND.at_once(2);
+    outage.model["name"]["S"] = "prepare".into();
+    outage.add(100, 120, (1, 0));
+    let tick = outage.tick(MINUTE / 4).await;
+    let calls = outage.calls();
+    assert!((20..=30).contains(&calls), "two at once made {calls} calls");
+    assert_eq!((tick.finished_steps, tick.unfinished_steps), (100 + calls, 100 - calls));
+
+    outage.provider.books().is_down = true;
+    outage.add(100, 120, (1, 0));
+    assert_eq!(outage.tick(MINUTE).await.finished_steps, 100);
+    assert!(outage.calls() <= calls + 20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timers_table_that_hangs_holds_up_no_step() {
+    let outage = Outage::new(100).await;
+    outage.add(20, 120, (1, 0));
+    outage.wire.inject(|call| (call == "Query").then_some(Fault::Before(Reply::Hang)));
+    let tick = outage.tick(MINUTE / 4).await;
+    assert!(tick.finished_steps == 20 && tick.is_partial, "{tick:?}");
 }
