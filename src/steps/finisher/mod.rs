@@ -9,7 +9,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::{
     StreamExt,
-    future::join_all,
+    future::BoxFuture,
     stream::{self, FuturesUnordered},
 };
 use tokio::time::{Instant, sleep, timeout};
@@ -42,6 +42,8 @@ pub(crate) struct Finisher<'a> {
     request_id: &'a str,
     budget: Budget,
 }
+
+type Running<'a> = FuturesUnordered<BoxFuture<'a, Report>>;
 
 /// A tick's reading of the steps table.
 struct Listing<'a> {
@@ -98,7 +100,7 @@ impl<'a> Finisher<'a> {
                 Err(failure) => self.log(failure.context("cannot read a new step")),
             }
         }
-        self.run_lanes(&mut backlog, None).await;
+        self.run_lanes(&mut backlog, &mut Running::new(), None).await;
     }
 
     /// Gives the tick's report, and what is wrong with an unreadable item if there is one.
@@ -116,11 +118,14 @@ impl<'a> Finisher<'a> {
             }
         };
         let _ = timeout(self.budget.length / 10, head_start).await;
-        self.run_suspects(&mut backlog, Suspects::Overdue).await;
-        self.run_lanes(&mut backlog, Some(&mut listing)).await;
-        self.run_suspects(&mut backlog, Suspects::All).await;
+        // Suspects that are slow go on beside the other steps, and do not take their whole tick.
+        let mut running = Running::new();
+        let overdue = self.run_suspects(&mut backlog, &mut running, Suspects::Overdue);
+        let _ = timeout(self.budget.length / 4, overdue).await;
+        self.run_lanes(&mut backlog, &mut running, Some(&mut listing)).await;
+        self.run_suspects(&mut backlog, &mut running, Suspects::All).await;
         // The steps that those went on to.
-        self.run_lanes(&mut backlog, None).await;
+        self.run_lanes(&mut backlog, &mut running, None).await;
 
         let mut tick = backlog.close(self.steps.now());
         if let Err(failure) = woken {
@@ -160,12 +165,16 @@ impl<'a> Finisher<'a> {
     }
 
     /// Runs steps as fast as each name's throttle allows, while the rest of the table is listed.
-    async fn run_lanes(&self, backlog: &mut Backlog<'_>, mut listing: Option<&mut Listing<'_>>) {
-        let mut running = FuturesUnordered::new();
+    async fn run_lanes<'s>(
+        &'s self,
+        backlog: &mut Backlog<'_>,
+        running: &mut Running<'s>,
+        mut listing: Option<&mut Listing<'_>>,
+    ) {
         loop {
             let elapsed = self.elapsed();
             while let Some(step) = backlog.start(elapsed) {
-                running.push(self.run(step));
+                running.push(Box::pin(self.run(step)));
             }
             let pause = backlog.next_start(elapsed).map(|start| start - elapsed);
             tokio::select! {
@@ -180,13 +189,21 @@ impl<'a> Finisher<'a> {
         }
     }
 
-    async fn run_suspects(&self, backlog: &mut Backlog<'_>, which: Suspects) {
+    async fn run_suspects<'s>(
+        &'s self,
+        backlog: &mut Backlog<'_>,
+        running: &mut Running<'s>,
+        which: Suspects,
+    ) {
         loop {
             let group = backlog.start_suspects(which, self.elapsed());
             if group.is_empty() {
                 return;
             }
-            for report in join_all(group.into_iter().map(|step| self.run(step))).await {
+            for step in group {
+                running.push(Box::pin(self.run(step)));
+            }
+            while let Some(report) = running.next().await {
                 backlog.finish(report, self.steps.now(), self.elapsed());
             }
         }

@@ -225,3 +225,14 @@ async fn a_timers_table_that_hangs_holds_up_no_step() {
     let tick = outage.tick(MINUTE / 4).await;
     assert!(tick.finished_steps == 20 && tick.is_partial, "{tick:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn steps_that_have_died_and_now_hang_hold_up_no_other_name() {
+    let mut outage = Outage::new(100).await;
+    outage.model["state"]["M"]["deaths"] = json!({"N": "1"});
+    outage.add(128, 120, (HANGS, 0));
+    outage.model["state"]["M"]["deaths"] = json!({"N": "0"});
+    outage.model["name"]["S"] = "prepare".into();
+    outage.add(50, 120, (2, 0));
+    assert_eq!(outage.tick(MINUTE / 4).await.finished_steps, 50);
+}
