@@ -116,8 +116,10 @@ impl<'a> Steps<'a> {
     pub async fn resume(self, mut step: StoredStep) -> Result<bool, Failure> {
         let table = self.table()?;
         step.state = lease::resumed(&step.state);
-        if Budget::of(PATIENCE).persist(|| table.update(&step)).await? {
-            return Ok(true);
+        let budget = Budget::of(PATIENCE);
+        let is_done = budget.persist(|| table.update(&step)).await?;
+        if is_done || budget.attempts() == 1 {
+            return Ok(is_done);
         }
         // It may have been an earlier send of our own, whose reply was lost.
         Ok(self
@@ -130,8 +132,10 @@ impl<'a> Steps<'a> {
     #[cfg(feature = "cli")]
     pub async fn discard(self, step: &StoredStep) -> Result<bool, Failure> {
         let table = self.table()?;
-        Budget::of(PATIENCE).persist(|| table.discard(step)).await?;
-        Ok(self.read(step.id).await?.is_none())
+        let budget = Budget::of(PATIENCE);
+        let is_done = budget.persist(|| table.discard(step)).await?;
+        // It may have been an earlier send of our own, whose reply was lost.
+        Ok(is_done || (budget.attempts() > 1 && self.read(step.id).await?.is_none()))
     }
 
     pub fn view(self, step: &StoredStep) -> UnfinishedStep {

@@ -80,18 +80,18 @@ impl Table<'_> {
         }
     }
 
-    /// Deletes a step without its commit, unless it has changed since it was read.
+    /// Deletes a step without its commit. False if it has changed or ended since it was read.
     #[cfg(feature = "cli")]
-    pub async fn discard(self, step: &StoredStep) -> Result<(), Failure> {
+    pub async fn discard(self, step: &StoredStep) -> Result<bool, Failure> {
         let delete = (self.dynamo.client.delete_item())
             .table_name(self.name)
             .set_key(Some(key(step.id)))
             .condition_expression(IS_AS_READ)
             .expression_attribute_names("#state", STATE)
             .expression_attribute_values(":read", step.state.version.encode());
-        let Err(error) = delete.send().await else { return Ok(()) };
+        let Err(error) = delete.send().await else { return Ok(true) };
         match error.as_service_error() {
-            Some(refused) if refused.is_conditional_check_failed_exception() => Ok(()),
+            Some(refused) if refused.is_conditional_check_failed_exception() => Ok(false),
             _ => Err(self.dynamo.failure("DeleteItem", self.name, error)),
         }
     }

@@ -168,3 +168,17 @@ async fn only_a_parked_step_is_discarded_and_all_of_it_is_printed() {
     assert!(code == 0 && parts.iter().all(|part| text.contains(part)), "{text}");
     assert_eq!(incident.till.steps().await.len(), 1);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_step_that_somebody_else_ends_first_is_not_said_to_be_discarded_or_settled() {
+    for command in [["discard", "--reason", "x"], ["settle", "--force", "null"]] {
+        let incident = Incident::start().await;
+        incident.park_emails(1).await;
+        let token = incident.token_of("email");
+        // By the time of the command's write, the step has gone.
+        let gone = Fault::After(Reply::Error(400, "ConditionalCheckFailedException"));
+        incident.till.shop.db.wire().inject(move |call| (call != "GetItem").then(|| gone.clone()));
+        let (code, text) = incident.run(&[command[0], &token, command[1], command[2]]);
+        assert!(code == 1 && text.contains("somebody else"), "{text}");
+    }
+}
