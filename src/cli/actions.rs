@@ -11,7 +11,7 @@ use super::{
     source::{self, Access, Opened, Source},
 };
 use crate::{
-    BoxError,
+    BoxError, Error,
     steps::{Steps, StoredStep, run::MAX_VALUE_BYTES},
     store::failure::Failure,
 };
@@ -110,9 +110,11 @@ pub async fn resume(options: Resume) -> Result<ExitCode, BoxError> {
             Ok(false) => return refuse(&format!("no parked step has the token {token}")),
             done => done.map(|_| resumed = 1),
         },
-        None => {
-            resume_each(idempotency.steps(), options.name, &mut resumed).await.map_err(Into::into)
-        }
+        None => tokio::select! {
+            biased;
+            _ = tokio::signal::ctrl_c() => Err(Error::Unavailable("it was interrupted".into())),
+            ended = resume_each(idempotency.steps(), options.name, &mut resumed) => ended.map_err(Into::into),
+        },
     };
     writeln!(std::io::stdout(), "{resumed} resumed, for the finisher's next tick")?;
     ended.map_err(|error| source.cannot("resume any more", error))?;
