@@ -39,8 +39,8 @@ impl Env {
     ///
     /// It has the Region, credentials and TLS of [`client`](Self::client), and no retries, which
     /// could repeat a step's outside call. It takes endpoints from `AWS_ENDPOINT_URL` and
-    /// `AWS_ENDPOINT_URL_<SERVICE>`. Anywhere but on real Lambda it has dummy credentials, and
-    /// reaches only `http://` endpoints, so that it cannot reach AWS.
+    /// `AWS_ENDPOINT_URL_<SERVICE>`. Only the `Env` that `lambda::run` gives on real Lambda
+    /// reaches AWS. Any other has dummy credentials, and reaches only `http://` endpoints.
     pub fn aws_config(&self) -> SdkConfig {
         aws::shared_config(self.client.config(), &self.reach, self.variable.clone())
     }
