@@ -1,6 +1,10 @@
 //! The commands with which an operator ends an incident.
 
-use std::path::Path;
+use std::{
+    path::Path,
+    process::{Command, Stdio},
+    time::Duration,
+};
 
 use idempost::{
     Commit, Idempotency, Run, Setback, Step,
@@ -70,10 +74,15 @@ impl Incident {
         self.idempotency.finish_steps(soon()).await.unwrap()
     }
 
-    fn run(&self, arguments: &[&str]) -> (i32, String) {
+    fn command(&self, arguments: &[&str]) -> Command {
         let mut command = idempost(Path::new("."), arguments);
         command.args(["--table", &self.till.steps_table]);
-        finish(command.env("AWS_ENDPOINT_URL_DYNAMODB", &self.url))
+        command.env("AWS_ENDPOINT_URL_DYNAMODB", &self.url);
+        command
+    }
+
+    fn run(&self, arguments: &[&str]) -> (i32, String) {
+        finish(&mut self.command(arguments))
     }
 
     fn token_of(&self, name: &str) -> String {
@@ -125,6 +134,24 @@ async fn resuming_a_name_says_how_far_it_got() {
     assert!(code == 2 && text.starts_with("30 resumed") && text.contains("AccessDenied"), "{text}");
     incident.till.shop.db.wire().heal();
     assert!(incident.run(&["resume", "--name", "email"]).1.starts_with("70 resumed"));
+}
+
+#[cfg(unix)]
+#[tokio::test(flavor = "multi_thread")]
+async fn resuming_gives_its_count_when_it_is_interrupted() {
+    let incident = Incident::start().await;
+    incident.park_emails(1).await;
+    let (hung, mut has_hung) = tokio::sync::mpsc::unbounded_channel();
+    incident.till.shop.db.wire().inject(move |call| {
+        (call == "UpdateItem").then(|| hung.send(())).map(|_| Fault::Before(Reply::Hang))
+    });
+    let mut command = incident.command(&["resume", "--all"]);
+    let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    tokio::time::timeout(Duration::from_secs(30), has_hung.recv()).await.unwrap();
+    Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert!(output.stdout.starts_with(b"0 resumed"), "{output:?}");
+    assert!(String::from_utf8_lossy(&output.stderr).contains("interrupted"), "{output:?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
