@@ -73,7 +73,8 @@ impl<'a> Event<'a> {
             };
         }
         match (self.text("idempost").as_deref(), self.text("detail-type").as_deref()) {
-            (Some("tick"), _) => Trigger::Tick,
+            // Whatever its value: a mistyped tick must not run the user's own job every minute.
+            (Some(_), _) => Trigger::Tick,
             (_, Some("Scheduled Event")) => Trigger::Schedule,
             _ => Trigger::Other,
         }

@@ -40,7 +40,9 @@ async fn its_own_events_reach_its_handler_run_once_and_are_never_taken_for_a_tic
     let input = json!({"job": "nightly", "id": "x"});
     assert_ne!(invoke(input.clone()).await, invoke(input).await);
     assert!(invoke(json!({"Records": [{"eventSource": "aws:s3"}]})).await.is_string());
-    assert_eq!(invoke(events::schedule()).await["finishedSteps"], 0);
+    for tick in [events::schedule(), json!({"idempost": "Tik"})] {
+        assert_eq!(invoke(tick).await["finishedSteps"], 0);
+    }
 
     let only_finisher = Function::new(&till.idempotency());
     let tick = events::invoke(&only_finisher, &scheduled("a"), TIMEOUT).await.unwrap();
