@@ -3,7 +3,7 @@
 /// Any error. The work returns this, so `?` accepts everything.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-pub(crate) const UNAVAILABLE: &str = "The request could not be settled in time, and may or may not \
+pub(crate) const UNAVAILABLE: &str = "The request has no final answer yet, and may or may not \
     have taken effect. Resend it with the same idempotency key.";
 
 /// Why a request got no stored answer. `Display` is safe to show to the client; a
