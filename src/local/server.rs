@@ -185,7 +185,9 @@ impl Server {
     }
 
     async fn create_tables(&self, client: &Client) -> Result<(), BoxError> {
-        for table in self.tables.values() {
+        // The engine would put a warning for each of these in the user's own log.
+        let existing = client.list_tables().send().await?.table_names.unwrap_or_default();
+        for table in self.tables.values().filter(|table| !existing.contains(&table.name)) {
             engine::create_table(client, &table.name, &table.keys()).await?;
         }
         for (table, index) in &self.indexes {
