@@ -47,8 +47,8 @@ pub(super) struct Report {
 }
 
 pub(super) enum Fate {
-    /// With the step that its commit went on to, if any.
-    Finished(Option<Box<StoredStep>>),
+    /// With the step that its commit went on to, if any. Thousands may queue, so it has no input.
+    Finished(Option<Box<Summary>>),
     /// Another runner ended it.
     Gone,
     Unfinished,
@@ -202,7 +202,7 @@ impl<'a> Backlog<'a> {
             Fate::Finished(next) => {
                 self.tally.tick.finished_steps += 1;
                 if let Some(next) = next {
-                    self.add(next.summary(), Some(next), now, elapsed);
+                    self.add(*next, None, now, elapsed);
                 }
             }
             Fate::Gone => {}

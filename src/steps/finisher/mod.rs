@@ -221,7 +221,9 @@ impl<'a> Finisher<'a> {
         };
         let (fate, signal) = match budget.in_time(runner.take(step.id, step.known.take())).await {
             Ok(Taken::Held(held)) => match runner.run(*held).await {
-                Ok(Ended::Next(next)) => (Fate::Finished(Some(next)), Signal::Success),
+                Ok(Ended::Next(next)) => {
+                    (Fate::Finished(Some(next.summary().into())), Signal::Success)
+                }
                 Ok(_) => (Fate::Finished(None), Signal::Success),
                 Err((Next::Park, _)) => (Fate::Parked, Signal::Silence),
                 Err((Next::Wait(wait), _)) => (Fate::Unfinished, Signal::Failure(wait)),

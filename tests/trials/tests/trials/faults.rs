@@ -71,8 +71,8 @@ fn cases() -> Vec<Case> {
     let victims = [
         (Victim::Request, VISA, 8),
         (Victim::Request, THREE_D_SECURE, 8),
-        (Victim::FinisherOfPayment, VISA, 12),
-        (Victim::FinisherOfPayment, THREE_D_SECURE, 12),
+        (Victim::FinisherOfPayment, VISA, 13),
+        (Victim::FinisherOfPayment, THREE_D_SECURE, 13),
         (Victim::FinisherOfReceipt, VISA, 6),
         (Victim::Webhook, THREE_D_SECURE, 3),
         (Victim::Timer { is_paid: true }, THREE_D_SECURE, 9),
