@@ -136,6 +136,13 @@ async fn no_call_is_started_too_late_to_finish() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn calls_that_take_two_fifths_of_a_tick_get_only_its_first_eight_places() {
+    let outage = Outage::new(24_000).await;
+    outage.add(20, 120, (1, 0));
+    assert_eq!((outage.tick(MINUTE).await.finished_steps, outage.calls()), (8, 8));
+}
+
+#[tokio::test(start_paused = true)]
 async fn healthy_steps_do_not_starve_behind_hopeless_ones_of_their_name() {
     let outage = Outage::new(100).await;
     outage.add(300, 30, (HOPELESS, 0));
