@@ -50,7 +50,7 @@ pub struct Order {
     /// In all.
     pub cents: u64,
     pub state: State,
-    /// In epoch seconds, as the next is.
+    /// Both times are in epoch seconds.
     #[serde(default)]
     ordered_at: u64,
     #[serde(default)]

@@ -47,7 +47,7 @@ pub(super) struct Report {
 }
 
 pub(super) enum Fate {
-    /// With the step that its commit went on to, if any. Thousands may queue, so it has no input.
+    /// With the step that its commit went on to, if any. Its input is left out, since thousands may queue.
     Finished(Option<Box<Summary>>),
     /// Another runner ended it.
     Gone,
