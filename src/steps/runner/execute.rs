@@ -74,7 +74,9 @@ impl Runner<'_> {
             is_first &= verdict::counts_as_untried(trouble, call_of(&step), step.run_for);
             let next = verdict::after(trouble, call_of(&step), self.role);
             if next == Next::RunAgain {
-                match self.budget.until(cut_off_at, self.budget.pause(failure)).await {
+                // A run that is cut off at once hides the real cause, and counts as maybe sent.
+                let last_start = cut_off_at - reserve;
+                match self.budget.until(last_start, self.budget.pause(failure)).await {
                     Ok(()) => continue,
                     Err(last) => failure = last,
                 }

@@ -1,4 +1,4 @@
-//! A step that starts late in a request or a tick still has time to store its call's value.
+//! A step starts only with time to make its call, and to store the value.
 
 use std::{
     sync::{
@@ -9,12 +9,12 @@ use std::{
 };
 
 use idempost::{
-    BoxError, Commit, Idempotency, Run, Step,
+    BoxError, Commit, Idempotency, Run, Setback, Step,
     testing::{Fault, Reply},
 };
 use tokio::time::{Instant, sleep};
 
-use super::world::World;
+use super::{for_each_seed, world::World};
 use crate::support::*;
 
 const DEADLINE: Duration = Duration::from_secs(2);
@@ -123,4 +123,37 @@ async fn a_step_that_starts_late_in_a_tick_has_as_long_to_store_its_value_as_an_
     sleep(Duration::from_mins(1)).await;
     let tick = instance.finish_steps(SystemTime::now() + TICK * 6).await.unwrap();
     assert_eq!((tick.unfinished_steps, sends.load(Relaxed)), (0, STEPS));
+}
+
+/// The pauses between a request's runs are random, so one can end at any moment before the cut-off.
+#[test]
+fn a_request_runs_its_step_again_only_while_the_run_has_a_chance() {
+    const CONNECT: Duration = Duration::from_millis(50);
+    for_each_seed(200, async |reached| {
+        let world = World::new();
+        let firsts = Arc::new(Mutex::new(Vec::new()));
+        let refuse = async |firsts: Arc<Mutex<Vec<bool>>>, _, run: Run| {
+            firsts.lock().unwrap().push(run.is_first());
+            run.once(async || {
+                sleep(CONNECT).await;
+                Err::<(), BoxError>(Setback::not_sent("the connection was refused").into())
+            })
+            .await?;
+            Ok(Commit::new(response(201, "paid")))
+        };
+        let instance = Idempotency::new(world.true_client(&world.wire()), "records")
+            .steps_table("steps")
+            .step_with(&PAY, &firsts, refuse);
+
+        let work = async |cents, _| Ok(Commit::next(&PAY, &cents));
+        let buy = instance.operation("buy");
+        assert_eq!(buy.run(call(key()).within(DEADLINE), Ok(1), work).await.status(), 503);
+        reached.note("ran again", firsts.lock().unwrap().len() > 1);
+        let cause = instance.unfinished_steps().await.unwrap().remove(0).last_failure.unwrap();
+        assert!(cause.contains("the connection was refused"), "{cause}");
+
+        sleep(Duration::from_mins(1)).await;
+        instance.finish_steps(SystemTime::now() + DEADLINE).await.unwrap();
+        assert!(firsts.lock().unwrap().iter().all(|is_first| *is_first), "nothing was ever sent");
+    });
 }
