@@ -83,6 +83,8 @@ async fn its_own_lines_carry_the_invocations_ids_and_the_steps_token() {
     let lines = Lines::default();
     let writer = lines.clone();
     let subscriber = tracing_subscriber::fmt().with_writer(move || writer.clone()).finish();
+    // With only one subscriber, tracing lets another test's thread switch a span off for all.
+    let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
     let _subscribed = tracing::subscriber::set_default(subscriber);
     let till = Till::open(0).await;
     let say = async |(), run: Run| {
