@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 
 use trials::world::*;
 
-use crate::shop;
+use crate::{run_apart, shop};
 
 fn restock(id: impl ToString, units: i64) -> Value {
     json!({"restockId": id.to_string(), "sku": "lamp", "units": units})
@@ -73,18 +73,15 @@ async fn kills_in_mid_batch_and_overlapping_redeliveries_add_each_unit_once() {
     }
 }
 
-#[tokio::test]
-async fn in_an_outage_everything_goes_back_before_the_deadline() {
-    let world = shop().await;
-    let (function, event) = (world.start().await, batch(10_000));
-    for reply in [Reply::Hang, Reply::Error(400, "ThrottlingException")] {
+#[test]
+fn in_an_outage_everything_goes_back_before_the_deadline() {
+    run_apart([Reply::Hang, Reply::Error(400, "ThrottlingException")].map(async |reply| {
+        let world = shop().await;
+        let function = world.start().await;
         world.db.wire().inject(move |_| Some(Fault::Before(reply.clone())));
-        assert_eq!(
-            events::failures(&function.invoke(&event, Duration::from_secs(5)).await.unwrap()).len(),
-            10_000
-        );
-    }
-    assert_eq!(world.stock().await, STOCK);
+        let answer = function.invoke(&batch(10_000), AMPLE).await.unwrap();
+        assert_eq!((events::failures(&answer).len(), world.stock().await), (10_000, STOCK));
+    }));
 }
 
 #[tokio::test]
