@@ -22,7 +22,8 @@ pub enum Error {
     InvalidRequest(String),
     /// 401: nobody vouches for the caller.
     #[error(
-        "The request has no authenticated caller. Send valid credentials, such as a bearer token."
+        "The request has no authenticated caller. Send valid credentials, such as a bearer token \
+         or a webhook's signature."
     )]
     Unauthenticated,
     /// 404, with text for the client.
