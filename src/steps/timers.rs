@@ -40,18 +40,19 @@ impl<'a> Steps<'a> {
         let timers = self.timers().ok_or_else(|| {
             format!("step `{name}` is a timer, and there is no timers table: name one with `Idempotency::timers_table`")
         })?;
-        match time.duration_since(step.left_at) {
-            Err(_) => return self.table()?.put(step.encode()),
-            Ok(wait) if wait > MAX_WAIT => {
-                let days = wait.as_secs() / 86_400;
-                return Err(format!("timer `{name}` is {days} days ahead; the limit is 730").into());
-            }
-            Ok(_) => {}
+        let wait = time.duration_since(step.left_at).unwrap_or_default();
+        if wait > MAX_WAIT {
+            let days = wait.as_secs() / 86_400;
+            return Err(format!("timer `{name}` is {days} days ahead; the limit is 730").into());
         }
         // Times are stored in whole milliseconds, and rounding down would be early.
         let time = time + Duration::from_nanos(999_999);
-        step.left_at = time;
+        // Kept even if it has passed, since the finisher's clock may be behind this one.
         step.state.due_at = time;
+        if wait.is_zero() {
+            return self.table()?.put(step.encode());
+        }
+        step.left_at = time;
         let token = step.id.token();
         let mut item = step.encode();
         item.insert(KEY.into(), S((token.as_bytes()[0] % SHARDS).to_string()));

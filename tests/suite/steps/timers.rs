@@ -46,6 +46,16 @@ async fn a_time_in_the_past_is_due_at_once() {
 }
 
 #[tokio::test]
+async fn a_time_that_is_past_only_by_a_fast_clock_is_still_waited_for() {
+    let till = Till::open(0).await;
+    let time = till.shop.db.now() + Duration::from_mins(1);
+    let fast = till.with_steps(till.shop.idempotency_at(time + Duration::from_secs(1)));
+    Till::ask(&fast, key(), || accepted().later_at(&REFUND, &5, time)).await;
+    assert_eq!(till.tick_after(0).await.finished_steps, 0);
+    assert_eq!(till.tick_after(61).await.finished_steps, 1);
+}
+
+#[tokio::test]
 async fn a_timer_that_cannot_be_kept_fails_before_the_commit_and_says_why() {
     let till = Till::open(0).await;
     for seconds in [731 * DAY, 1 << 50] {

@@ -76,9 +76,13 @@ impl Shop {
 
     /// An instance whose clock stands at `time`.
     pub fn instance_at(&self, time: SystemTime) -> Orders {
+        Orders::new(&self.idempotency_at(time), &self.orders_table)
+    }
+
+    pub fn idempotency_at(&self, time: SystemTime) -> Idempotency {
         let config =
             self.db.client().config().to_builder().time_source(StaticTimeSource::new(time));
-        Orders::new(&self.idempotency_on(Client::from_conf(config.build())), &self.orders_table)
+        self.idempotency_on(Client::from_conf(config.build()))
     }
 
     pub async fn order(&self, key: impl ToString, body: impl AsRef<[u8]>) -> Response {
