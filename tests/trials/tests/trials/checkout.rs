@@ -9,11 +9,14 @@ use serde_json::{Value, json};
 use trials::{pretend::*, world::*};
 use uuid::Uuid;
 
-use crate::{body, faults::strike, shop};
+use crate::{
+    body,
+    faults::{crash_after_charge, strike},
+    shop,
+};
 
 const SHORT: Duration = Duration::from_secs(2);
 /// Of a request's calls, counting from 0.
-const CONFIRM: usize = 6;
 const LAST_COMMIT: usize = 7;
 
 async fn buy(function: &Process, card: &str) -> Value {
@@ -226,7 +229,7 @@ async fn a_crash_after_the_charge_is_one_charge_though_stripe_has_forgotten_its_
     for minutes in [1, 48 * 60] {
         let world = shop().await;
         let event = checkout(Uuid::new_v4(), 1, VISA);
-        strike(&world, &event, CONFIRM, &Fault::After(Reply::Hang), true).await;
+        crash_after_charge(&world, &event).await;
         world.pretend.books().keys.clear();
         assert_eq!(world.tick_after(minutes).await["finishedSteps"], 1);
         let function = world.start().await;

@@ -145,6 +145,23 @@ pub async fn strike(
     answer
 }
 
+/// Kills a request when Stripe has charged its card, before it hears so.
+pub async fn crash_after_charge(world: &World, request: &Value) {
+    let function = world.start().await;
+    world.provider_wire.inject(|name| (name == "confirm").then_some(Fault::After(Reply::Hang)));
+    let is_charged =
+        || world.pretend.books().intents.values().any(|intent| intent["status"] == "succeeded");
+    let charged = async {
+        while !is_charged() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::select! {
+        answer = function.invoke(request, AMPLE) => panic!("it was not killed: {answer:?}"),
+        () = charged => world.provider_wire.heal(),
+    }
+}
+
 async fn run(case: Case) {
     let world = shop().await;
     let name = format!("{case:?}");

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use trials::{pretend::*, world::*};
 use uuid::Uuid;
 
-use crate::{body, faults::strike, shop};
+use crate::{body, faults::crash_after_charge, shop};
 
 /// Calls a second, while the providers recover.
 const LIMIT: usize = 10;
@@ -43,7 +43,7 @@ async fn a_three_hour_outage_ends_with_the_books_right_and_the_alarms_clear() {
 
     // One buyer is charged, and then Stripe denies all knowledge of the intent.
     let unlucky = checkout(Uuid::new_v4(), 1, VISA);
-    strike(&world, &unlucky, 6, &Fault::After(Reply::Hang), true).await;
+    crash_after_charge(&world, &unlucky).await;
     let unlucky_id = world.orders().await.remove(0)["orderId"].take();
     let lost = std::mem::take(&mut world.pretend.books().intents);
     world.pretend.books().keys.clear();
