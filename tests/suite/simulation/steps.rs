@@ -245,5 +245,6 @@ fn are_distinct(mut tokens: impl Iterator<Item = Uuid>) -> bool {
 
 #[test]
 fn money_stock_and_timers_add_up_in_every_interleaving_tried() {
-    for_each_seed(80, simulate);
+    // Tokens are random whatever the seed, so the rarest path needs many tries to be sure.
+    for_each_seed(160, simulate);
 }
