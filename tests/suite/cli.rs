@@ -340,7 +340,14 @@ async fn a_server_whose_output_is_unread_or_closed_keeps_serving() {
     }
     stop(server, "-TERM");
 
-    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    // Bound but not listening, which keeps other tests off the port and lets the server have it.
+    let reserved = tokio::net::TcpSocket::new_v4().unwrap();
+    reserved.set_reuseaddr(true).unwrap();
+    reserved.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let port = reserved.local_addr().unwrap().port();
+    // Elsewhere, the server could not share it.
+    #[cfg(not(target_os = "linux"))]
+    drop(reserved);
     let mut process = idempost(folder.path(), &["--port", &port.to_string()])
         .stdout(Stdio::piped())
         .spawn()
@@ -400,7 +407,7 @@ async fn an_operator_finds_and_resumes_parked_steps_in_a_table() {
         .to_builder()
         .time_source(StaticTimeSource::new(at(1_700_000_000)));
     let long_ago = till.with_steps(till.shop.idempotency_on(Client::from_conf(config.build())));
-    let work = |(), _| async { Ok(idempost::Commit::next(&CHARGE, &987_654)) };
+    let work = |(), _| async { Ok(idempost::Commit::next(&CHARGE, &987_654_321)) };
     let (operation, second) =
         (long_ago.operation("buy").text_keys(), std::time::Duration::from_secs(1));
     join_all(
@@ -446,7 +453,7 @@ async fn an_operator_finds_and_resumes_parked_steps_in_a_table() {
         assert!(!text.contains('\u{1b}'));
     }
     for listing in [&["steps"][..], &["steps", "--list"], &["steps", "--json"]] {
-        assert!(!run(listing, &till.steps_table).1.contains("987654"));
+        assert!(!run(listing, &till.steps_table).1.contains("987654321"));
     }
     let token = parked()[0]["token"].as_str().unwrap().to_owned();
     assert_eq!([(); 2].map(|()| run(&["resume", &token], &till.steps_table).0), [0, 1]);

@@ -157,7 +157,7 @@ async fn a_step_that_a_deploy_does_not_understand_parks_unrun_and_unlogged() {
     }
     const PANICKY: Step<Small, ()> = Step::new("refund");
     let till = Till::open(0).await;
-    till.leave_refund(987_654).await;
+    till.leave_refund(987_654_321).await;
     let without = till.shop.idempotency().steps_table(&till.steps_table);
     let panicky = without.clone().step(&PANICKY, async |_, _| Ok(().into()));
     for deploy in [panicky, without.clone(), without.step(&RETYPED, async |_, _| Ok(().into()))] {
@@ -168,7 +168,7 @@ async fn a_step_that_a_deploy_does_not_understand_parks_unrun_and_unlogged() {
     assert!(
         log.contains("not registered")
             && log.contains("does not read back")
-            && !log.contains("987654")
+            && !log.contains("987654321")
     );
     assert_eq!(till.tick_after(7200).await.parked_steps, 1);
     let token = till.idempotency().unfinished_steps().await.unwrap()[0].token;
