@@ -28,7 +28,7 @@ fn typed<T: DeserializeOwned>(json: &RawValue) -> Option<T> {
 /// Leaves out what serde_json refuses: lone surrogates, huge numbers and great depth.
 fn readable(json: &RawValue, depth: usize) -> Value {
     serde_json::from_str(json.get()).unwrap_or_else(|_| {
-        let members = members(Some(json).filter(|_| depth > 0));
+        let members = members((depth > 0).then_some(json));
         members.iter().map(|(name, value)| (name.lossy(), readable(value, depth - 1))).collect()
     })
 }
