@@ -1,7 +1,5 @@
 //! Extractors for axum, and errors as its responses.
 
-use std::convert::Infallible;
-
 use ::axum::{
     Router,
     body::{Body, to_bytes},
@@ -47,9 +45,9 @@ pub struct RequestId(pub String);
 /// The actor is the [`Actor`] that your middleware has put in the request's extensions, or else
 /// the one that API Gateway's authorizer vouches for.
 impl<S: Sync> FromRequestParts<S> for Call {
-    type Rejection = Infallible;
+    type Rejection = !;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, !> {
         let request = Request::from_parts(parts.clone(), ());
         let is_safe = parts.extensions.get::<OutlivesClient>().is_some()
             || request.lambda_context_ref().is_some();
@@ -74,9 +72,9 @@ impl<S: Sync> FromRequestParts<S> for Call {
 pub struct Fields<T, const LIMIT: usize = MAX_BODY_BYTES>(pub Result<T, Error>);
 
 impl<S: Sync, T: DeserializeOwned, const LIMIT: usize> FromRequest<S> for Fields<T, LIMIT> {
-    type Rejection = Infallible;
+    type Rejection = !;
 
-    async fn from_request(request: Request, _: &S) -> Result<Self, Infallible> {
+    async fn from_request(request: Request, _: &S) -> Result<Self, !> {
         Ok(Self(match to_bytes(request.into_body(), LIMIT).await {
             Ok(body) => json_body_up_to(&body, LIMIT),
             Err(cause)

@@ -1,6 +1,7 @@
 //! Telling requests apart: by writer, by fields and by key.
 
 use std::{
+    assert_matches,
     collections::{BTreeSet, HashSet},
     hash::{BuildHasherDefault, DefaultHasher},
 };
@@ -179,17 +180,15 @@ async fn without_http_every_ending_is_a_typed_outcome() {
         operation.perform(call, Ok(seat), work).await
     };
     // JSON has no NaN, so a replay could not read this value back.
-    assert!(matches!(perform("a", 0).await, Performed::Defect(_)));
-    assert!(matches!(perform("a", 7).await, Performed::DoneNow(Ok((7, _)))));
-    assert!(matches!(perform("a", 7).await, Performed::DoneBefore(Ok((7, _)))));
-    assert!(matches!(perform("a", 8).await, Performed::KeyReused));
-    assert!(
-        matches!(perform("b", 8).await, Performed::DoneNow(Err(refusal)) if refusal == "sold out")
-    );
-    assert!(matches!(perform("", 8).await, Performed::Invalid(idempost::Error::KeyMissing)));
+    assert_matches!(perform("a", 0).await, Performed::Defect(_));
+    assert_matches!(perform("a", 7).await, Performed::DoneNow(Ok((7, _))));
+    assert_matches!(perform("a", 7).await, Performed::DoneBefore(Ok((7, _))));
+    assert_matches!(perform("a", 8).await, Performed::KeyReused);
+    assert_matches!(perform("b", 8).await, Performed::DoneNow(Err(refusal)) if refusal == "sold out");
+    assert_matches!(perform("", 8).await, Performed::Invalid(idempost::Error::KeyMissing));
     shop.db
         .wire()
         .inject(|_| Some(idempost::testing::Fault::Before(idempost::testing::Reply::Reset)));
-    assert!(matches!(perform("c", 8).await, Performed::NotSettled(_)));
+    assert_matches!(perform("c", 8).await, Performed::NotSettled(_));
     assert!(shop.log().iter().all(|line| line.get("status").is_none()) && shop.log().len() == 7);
 }

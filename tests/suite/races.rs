@@ -1,6 +1,6 @@
 //! Simultaneous requests with one key, with conflicts as AWS has them.
 
-use std::time::Duration;
+use std::{assert_matches, time::Duration};
 
 use futures_util::future::join_all;
 use idempost::{
@@ -67,7 +67,7 @@ async fn a_rival_that_never_commits_is_not_waited_for() {
     };
     let (rival, twin) = tokio::join!(rival, twin);
     assert_created(&twin);
-    assert!(matches!(rival.status().as_u16(), 409 | 500), "{rival:?}");
+    assert_matches!(rival.status().as_u16(), 409 | 500, "{rival:?}");
     assert!(shop.log().iter().any(|line| line["outcome"] == "created" && line["attempts"] != 1));
     assert_eq!(shop.counts().await, (1, 1));
 }

@@ -1,6 +1,6 @@
 //! A step makes its outside call once, whatever happens to its commit.
 
-use std::collections::HashSet;
+use std::{assert_matches, collections::HashSet};
 
 use aws_sdk_dynamodb::types::Update;
 use futures_util::future::join_all;
@@ -172,7 +172,7 @@ async fn a_chain_whose_reply_is_lost_still_tells_the_next_step_that_it_is_the_fi
     Till::ask(&idempotency, key(), || accepted().later(&EMAIL, &())).await;
     till.shop.db.wire().fail_next_transaction(Fault::After(Reply::Reset));
     assert_eq!(tick(&till, &idempotency, 0).await.unfinished_steps, 0);
-    assert!(matches!(till.runs()[..], [(_, true)]));
+    assert_matches!(till.runs()[..], [(_, true)]);
 }
 
 #[tokio::test]

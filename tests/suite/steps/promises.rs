@@ -1,5 +1,7 @@
 //! What a request can count on.
 
+use std::assert_matches;
+
 use futures_util::future::join_all;
 use idempost::{
     Actor, Call, Performed,
@@ -29,7 +31,7 @@ async fn under_any_race_a_step_runs_once_and_every_twin_gets_its_answer() {
             answers.iter().all(|one| one.status() == 201 && answer(one) == answer(&answers[0]))
         );
         assert_eq!(answers.iter().filter(|answer| !is_replay(answer)).count(), 1);
-        assert!(matches!(till.runs()[..], [(_, true)]));
+        assert_matches!(till.runs()[..], [(_, true)]);
     }
 }
 
@@ -133,11 +135,11 @@ async fn steps_chain_and_answer_without_http_too() {
             async |(), _| Ok(Commit::next(&DOUBLE, &1)),
         )
     };
-    assert!(matches!(perform(self::key()).await, Performed::DoneNow(8)));
+    assert_matches!(perform(self::key()).await, Performed::DoneNow(8));
     assert!(till.shop.db.wire().crash_at(3, true, perform(key)).await.is_none());
     till.shop.db.advance(Duration::from_secs(10));
     assert_eq!(idempotency.finish_steps(soon()).await.unwrap().unfinished_steps, 0);
-    assert!(matches!(perform(key).await, Performed::DoneBefore(8)));
+    assert_matches!(perform(key).await, Performed::DoneBefore(8));
 }
 
 #[tokio::test]
