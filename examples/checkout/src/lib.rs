@@ -14,8 +14,8 @@ use std::{sync::Arc, time::Duration};
 
 use idempost::{BoxError, Call, Env, Error, Function, Operation, Request, Response, route_path};
 
-pub use crate::settings::Settings;
 use crate::{mail::Mail, shop::Shop, stripe::Stripe};
+pub use crate::{provider::client_builder, settings::Settings};
 
 /// What every handler and step shares.
 struct App {
@@ -37,7 +37,7 @@ struct Operations {
 /// One function for every trigger: HTTP, the restocking queue, the steps' stream and the schedule.
 pub fn function(env: &Env, settings: Settings) -> Result<Function, BoxError> {
     // With no retries of its own: a step that fails is run again.
-    let http = reqwest::Client::builder()
+    let http = client_builder()?
         .connect_timeout(Duration::from_secs(3))
         .timeout(Duration::from_secs(10))
         .redirect(reqwest::redirect::Policy::none())

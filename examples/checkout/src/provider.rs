@@ -3,7 +3,19 @@
 use std::time::Duration;
 
 use idempost::{BoxError, Setback};
-use reqwest::{Response, header::RETRY_AFTER};
+use reqwest::{Client, ClientBuilder, Response, header::RETRY_AFTER};
+use rustls::{ClientConfig, RootCertStore, crypto::ring};
+
+/// HTTPS on ring, with Mozilla's roots compiled in. reqwest's own choices slow a cold start: aws-lc
+/// must seed itself, and the system's roots must be parsed.
+pub fn client_builder() -> Result<ClientBuilder, BoxError> {
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange")]
+    let tls = ClientConfig::builder_with_provider(ring::default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(RootCertStore { roots: webpki_roots::TLS_SERVER_ROOTS.to_vec() })
+        .with_no_client_auth();
+    Ok(Client::builder().tls_backend_preconfigured(tls))
+}
 
 /// An answer that settles nothing, with the wait that it asks for.
 pub fn failure(who: &str, response: &Response) -> BoxError {

@@ -143,7 +143,7 @@ async fn publish(event: Value, client: &Client, webhook_url: &str) -> Result<(),
     client.put_item().table_name(PRETEND_TABLE).set_item(Some(item)).send().await?;
     let body = event.to_string();
     let signature = pretend::signature(pretend::WEBHOOK_SECRET, SystemTime::now(), &body);
-    let request = reqwest::Client::builder().no_proxy().build()?.post(webhook_url);
+    let request = checkout::client_builder()?.no_proxy().build()?.post(webhook_url);
     tokio::spawn(request.header("Stripe-Signature", signature).body(body).send());
     Ok(())
 }

@@ -114,7 +114,7 @@ async fn count_tables(ours: Client, event: Event) -> Result<usize, BoxError> {
 
 async fn function(env: Env) -> Result<Function, BoxError> {
     let app = Arc::new(App {
-        http: reqwest::Client::new(),
+        http: checkout::client_builder()?.build()?,
         mail_url: env.required("MAIL_URL")?,
         table: env.table("SHOP_TABLE")?,
     });

@@ -16,7 +16,7 @@ impl Api {
         key: Option<&str>,
         form: Option<&[(&str, &str)]>,
     ) -> (u16, Value) {
-        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        let client = checkout::client_builder().unwrap().no_proxy().build().unwrap();
         let url = format!("{}{path}", self.url);
         let mut request = form.map_or(client.get(&url), |form| client.post(&url).form(form));
         if let Some(key) = key {
@@ -99,7 +99,7 @@ async fn an_intent_goes_through_the_documented_statuses() {
 #[tokio::test]
 async fn the_latest_version_takes_no_payment_method_types() {
     let (api, _) = start().await;
-    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    let client = checkout::client_builder().unwrap().no_proxy().build().unwrap();
     let request = client.post(format!("{}/v1/payment_intents", api.url)).bearer_auth(pretend::KEY);
     let answer = request.form(&[("payment_method_types[]", "card")]).send().await.unwrap();
     assert!(answer.text().await.unwrap().contains("payment_method_types_no_longer_supported"));

@@ -89,7 +89,8 @@ fn in_an_outage_everything_goes_back_before_the_deadline() {
 async fn through_a_real_queue_each_message_ends_as_stock_or_in_the_dead_letter_queue() {
     let (world, endpoint) = (shop().await, std::env::var("CHECKOUT_TEST_SQS").unwrap());
     let sqs = async |action: &str, body: Value| {
-        let request = reqwest::Client::builder()
+        let request = checkout::client_builder()
+            .unwrap()
             .no_proxy()
             .build()
             .unwrap()
