@@ -6,8 +6,8 @@ use idempost::{BoxError, Setback};
 use reqwest::{Client, ClientBuilder, Response, header::RETRY_AFTER};
 use rustls::{ClientConfig, RootCertStore, crypto::ring};
 
-/// HTTPS on ring, with Mozilla's roots compiled in. reqwest's own choices slow a cold start: aws-lc
-/// must seed itself, and the system's roots must be parsed.
+/// Start every HTTP client here. reqwest's own TLS set-up is slow in a cold start, so this project
+/// leaves it out, and `Client::new()` panics. This one uses ring and Mozilla's compiled-in roots.
 pub fn client_builder() -> Result<ClientBuilder, BoxError> {
     #[allow(deprecated, reason = "ring has no post-quantum key exchange")]
     let tls = ClientConfig::builder_with_provider(ring::default_provider().into())
